@@ -1,0 +1,194 @@
+"""From Pulumi's configuration, or a stack file, to validated settings, with every error at once."""
+
+import codecs
+import copy
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from fabricbench.errors import BadInputError, suggest
+from fabricbench.settings.problem import Problem
+from fabricbench.settings.run_rules import run_problems
+from fabricbench.settings.runs import RUN_KINDS
+from fabricbench.settings.stack import Settings
+from fabricbench.settings.stack_rules import stack_problems
+from fabricbench.units import MIB, count
+
+NAMESPACE = "fabricbench:"
+PLACEHOLDER_PROJECT = "placeholder-project"
+PLACEHOLDER_SECRET = "[secret]"
+NOT_FROM_THE_USER = ("stack", "project", "zone", "runsHoldSecrets")
+MAX_FILE_BYTES = MIB
+_MAX_VALUES = 200_000
+_MAX_PROBLEMS_SHOWN = 50
+_ADVICE = {
+    "missing": "is required. Add it.",
+    "model_type": "must be a mapping of keys to values.",
+    "model_attributes_type": "must be a mapping of keys to values.",
+    "dict_type": "must be a mapping of names to values.",
+    "tuple_type": "must be a list, with a dash before each item.",
+    "int_parsing": "must be a whole number.",
+    "int_from_float": "must be a whole number.",
+    "bool_parsing": "must be true or false.",
+    "too_long": "has {actual_length} entries, and the limit is {max_length}. Split it up.",
+    "less_than_equal": "is over the limit. Use {le} or less.",
+    "greater_than_equal": "is too low. Use {ge} or more.",
+}
+
+
+def validate(config: Mapping[str, Any], stack: str, *, runs_hold_secrets: bool = False) -> Settings:
+    """`config` has Pulumi's keys, such as `gcp:zone`. Objects may come as JSON text, as Pulumi passes them."""
+    data = {key.removeprefix(NAMESPACE): _decoded(v) for key, v in config.items() if key.startswith(NAMESPACE)}
+    problems = [
+        Problem(key, None, f"is not a setting. Did you mean gcp:{key}?" if key != "stack" else "is not a setting.")
+        for key in NOT_FROM_THE_USER
+        if key in data
+    ]
+    problems += [
+        Problem(key, None, f"is in an unknown namespace. Did you mean {NAMESPACE}{key.partition(':')[2]}?")
+        for key in config
+        if suggest(key.partition(":")[0], ["fabricbench"]).startswith("Did") and not key.startswith(NAMESPACE)
+    ]
+    data |= {"stack": stack, "project": config.get("gcp:project"), "zone": config.get("gcp:zone")}
+    data["runsHoldSecrets"] = runs_hold_secrets
+    try:
+        settings = Settings.model_validate(data)
+    except ValidationError as error:
+        problems += [_problem(details, runs_hold_secrets) for details in error.errors()]
+        problems += _problems_of_the_rest(data, error)
+    else:
+        problems += _rule_problems(settings, list(range(len(settings.runs))))
+        region = config.get("gcp:region")
+        if region and settings.zone and region != settings.region:
+            problems.append(Problem("gcp:region", region, f"does not hold {settings.zone}. Remove it."))
+    if problems:
+        lines = list(dict.fromkeys(f"  {problem}" for problem in problems))
+        heading = f"{count(len(lines), 'problem')} in the settings of stack {stack}:"
+        raise BadInputError("\n".join([heading, *lines[:_MAX_PROBLEMS_SHOWN]]))
+    return settings
+
+
+def read_stack_file(path: Path) -> tuple[dict[str, Any], bool]:
+    """A stack file's configuration, and whether its runs hold secrets. Secrets become a placeholder."""
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+        if len(raw) > MAX_FILE_BYTES:
+            raise BadInputError(f"{path} is over the limit of 1 MiB for a stack file.")
+        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
+        document = YAML(typ="safe", pure=True).load(text)
+        if not isinstance(document, dict) or not isinstance(document.get("config"), dict):
+            raise BadInputError(f"{path} has no `config:` mapping at its top. Indent the settings under one.")
+        budget = iter(range(_MAX_VALUES))
+        config = {
+            key if ":" in key else NAMESPACE + key: value
+            for key, value in _without_secrets(document["config"], budget).items()
+        }
+    except OSError as error:
+        raise BadInputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        raise BadInputError(f"{path} is not UTF-8 (byte {error.start}). Save it as UTF-8.") from None
+    except (YAMLError, ValueError) as error:
+        cause = str(error).replace("<unicode string>", path.name).partition("To suppress")[0].strip()
+        raise BadInputError(f"{path} is not valid YAML. Indent with spaces, and name each key once.\n{cause}") from None
+    except (RecursionError, StopIteration):
+        raise BadInputError(f"{path} nests too deeply or has over {_MAX_VALUES:,} values. Simplify it.") from None
+    return config, PLACEHOLDER_SECRET in json.dumps(config.get(f"{NAMESPACE}runs"))
+
+
+def _without_secrets(value: Any, budget: Iterator[int]) -> Any:
+    # YAML aliases can make a small file unfold without end, hence the budget.
+    next(budget)
+    if isinstance(value, dict):
+        if set(value) == {"secure"}:
+            return PLACEHOLDER_SECRET
+        return {str(key): _without_secrets(item, budget) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_secrets(item, budget) for item in value]
+    return value if value is None or isinstance(value, str | int | float) else str(value)
+
+
+def _decoded(value: Any) -> Any:
+    if isinstance(value, str) and value[:1] in ("{", "["):
+        try:
+            return json.loads(value)
+        except ValueError:
+            return value
+    return value
+
+
+def _rule_problems(settings: Settings, positions: list[int]) -> Iterator[Problem]:
+    yield from stack_problems(settings)
+    for position, run in zip(positions, settings.runs, strict=True):
+        for path, value, advice in run_problems(settings, run):
+            yield Problem(f"runs[{position}].{path}", value, advice)
+
+
+def _problems_of_the_rest(data: dict[str, Any], error: ValidationError) -> list[Problem]:
+    """Checks the rules on whatever did validate, so that one typo does not hide the other problems."""
+    rest, broken = copy.copy(data), {details["loc"][:2] for details in error.errors()}
+    dropped = {loc[0] for loc in broken if loc[0] not in ("pools", "runs") or len(loc) == 1}
+    if dropped & {"pools", "slurm", "existingCluster"}:
+        return []
+    for key in dropped:
+        rest.pop(str(key), None)
+    bad_pools = [str(loc[1]) for loc in broken if loc[0] == "pools"]
+    if bad_pools:
+        rest["pools"] = {name: pool for name, pool in rest["pools"].items() if name not in bad_pools}
+    runs = {index: run for index, run in enumerate(rest.get("runs") or ()) if ("runs", index) not in broken}
+    try:
+        settings = Settings.model_validate({**rest, "runs": list(runs.values())})
+    except ValidationError:
+        return []
+    return [
+        problem
+        for problem in _rule_problems(settings, list(runs))
+        if not (problem.path.endswith(".pool") and problem.value in bad_pools)
+        and problem.path.removeprefix("gcp:") not in dropped
+    ]
+
+
+def _problem(details: ErrorDetails, runs_hold_secrets: bool) -> Problem:
+    location, kind, value = [part for part in details["loc"] if part != "[key]"], details["type"], details["input"]
+    section = _section_at(location[:-1])
+    if location[0] == "runs" and len(location) > 2:
+        del location[2]  # The kind, which pydantic puts in the path.
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
+    if kind == "extra_forbidden":
+        keys = [field.alias or name for name, field in section.model_fields.items()]
+        keys = [key for key in keys if section is not Settings or key not in NOT_FROM_THE_USER]
+        return Problem(path, None, f"is not a setting here. {suggest(str(location[-1]), keys)}")
+    if kind == "union_tag_invalid":
+        return Problem(f"{path}.kind", value["kind"], f"not known. {suggest(value['kind'], RUN_KINDS)}")
+    advice = details["msg"].removeprefix("Value error, ").replace("Input should", "must").rstrip(".") + "."
+    if kind in _ADVICE:
+        advice = _ADVICE[kind].format(**details.get("ctx", {}))
+    secret = location[0] == "imagePullSecrets" or (runs_hold_secrets and location[0] == "runs")
+    hidden = secret or kind in ("missing", "too_long")
+    return Problem(f"gcp:{path}" if path in ("project", "zone") else path, None if hidden else value, advice)
+
+
+def _section_at(location: list[int | str]) -> type[BaseModel]:
+    section: type[BaseModel] = Settings
+    if location[:1] == ["runs"] and len(location) > 2:
+        section, location = RUN_KINDS[str(location[2])], location[3:]
+    elif location[:1] == ["pools"]:
+        location = location[:1]
+    for part in location:
+        for field in section.model_fields.values():
+            if field.alias == part:
+                section = next(_models_in(field.annotation), section)
+    return section
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _models_in(argument)
