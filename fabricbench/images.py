@@ -88,5 +88,5 @@ def pulled_by(settings: Settings) -> list[str]:
     if settings.installs_kueue:
         images += [KUEUE_CHART, KUEUE]
     if settings.installs_flux_operator:
-        images += [FLUX_CHART, FLUX_OPERATOR]
+        images += [FLUX_CHART, settings.flux_operator_image or FLUX_OPERATOR]
     return sorted({image for image in images if image})

@@ -34,6 +34,7 @@ _ADVICE = {
     "int_parsing": "must be a whole number.",
     "int_from_float": "must be a whole number.",
     "bool_parsing": "must be true or false.",
+    "too_short": "is empty. Add an entry, or leave the key out.",
     "too_long": "has {actual_length} entries, and the limit is {max_length}. Split it up.",
     "less_than_equal": "is over the limit. Use {le} or less.",
     "greater_than_equal": "is too low. Use {ge} or more.",
@@ -58,7 +59,9 @@ def validate(config: Mapping[str, Any], stack: str, *, runs_hold_secrets: bool =
     try:
         settings = Settings.model_validate(data)
     except ValidationError as error:
-        problems += [_problem(details, runs_hold_secrets) for details in error.errors()]
+        # pydantic also calls a list too short when its only item is wrong.
+        real = [details for details in error.errors() if details["type"] != "too_short" or not details["input"]]
+        problems += [_problem(details, runs_hold_secrets) for details in real]
         problems += _problems_of_the_rest(data, error)
     else:
         problems += _rule_problems(settings, list(range(len(settings.runs))))
@@ -166,7 +169,8 @@ def _problem(details: ErrorDetails, runs_hold_secrets: bool) -> Problem:
         return Problem(path, None, f"is not a setting here. {suggest(str(location[-1]), keys)}")
     if kind == "union_tag_invalid":
         return Problem(f"{path}.kind", value["kind"], f"not known. {suggest(value['kind'], RUN_KINDS)}")
-    advice = details["msg"].removeprefix("Value error, ").replace("Input should", "must").rstrip(".") + "."
+    advice = details["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    advice += "" if advice.endswith((".", "?")) else "."
     if kind in _ADVICE:
         advice = _ADVICE[kind].format(**details.get("ctx", {}))
     secret = location[0] == "imagePullSecrets" or (runs_hold_secrets and location[0] == "runs")

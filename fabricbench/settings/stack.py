@@ -10,6 +10,7 @@ from fabricbench.settings.fields import (
     Cidr,
     CommaList,
     Duration,
+    Image,
     Lines,
     Section,
     Text,
@@ -157,6 +158,8 @@ class Settings(Section):
     """Install Kueue for queued pools. Without it, only on a new cluster."""
     install_flux_operator: bool | None = None
     """Install the Flux Operator for Flux runs. Without it, only on a new cluster."""
+    flux_operator_image: Image | None = None
+    """Pins the operator, as `…:latest@sha256:…`. Upstream publishes no versioned image that is new enough."""
     labels: dict[_LabelKey, _LabelValue] = Field(default_factory=dict, max_length=32)
     """Put on every resource that takes labels."""
     kms_key: Annotated[str, shaped(_KEY, _KEY_FORM)] | None = None
