@@ -1,0 +1,143 @@
+"""From a file, however it was captured, to clean lines, in constant memory."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from typing import IO, NamedTuple
+
+from fabricbench.errors import BadInputError
+from fabricbench.units import MIB
+
+MAX_LINE_BYTES = MIB
+_CHUNK = MIB
+
+# A run of lines that hold NCCL debug output and nothing else. A table's cell has two spaces before it, so a
+# row with debug output glued on never matches. Skipping these in one step is what makes big logs quick.
+_ONLY_DEBUG = re.compile(rb"(?:[ ]*+(?:[^ \n]++ ){1,8}?NCCL (?:INFO|TRACE) [^\n]*+\n)++")
+# What the skipped lines can still tell us.
+_FACTS = re.compile(rb"NCCL INFO (?:Using network|NCCL version) [^\n]*")
+_SOCKET_CHANNEL = b"via NET/Socket"
+_ESCAPES = re.compile(rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,256}\x07|[(][A-Z0-9])")
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
+_MPI_TAG = r"\[[^\]\s]{1,80}\](?:\[[^\]\s]{1,80}\])?<std(?:out|err)>:"
+_PREFIX = re.compile(
+    "|".join(
+        (
+            _MPI_TAG,
+            rf"\d{{4}}[-/]\d\d[-/]\d\d[T ]{_CLOCK}(?: std(?:out|err) [FP])?[: ]?",  # kubectl, CI, containerd
+            rf"[A-Z][a-z]{{2}} +\d+ {_CLOCK}(?: \S+ \S+:)? ?",  # ts, journalctl
+            rf"{_CLOCK} ",
+            r"\[[^\]\n]{1,200}\]:? ?",  # kubectl --prefix, Hydra, bracketed times
+            r" *\d{1,6}: ?",  # srun -l, flux run --label-io
+            r"[A-Za-z][\w.-]{0,100}(?:: | +\| )",  # pdsh, docker compose
+        )
+    )
+)
+_INNER_TAG = re.compile(_MPI_TAG)
+_MAX_PREFIXES = 4
+
+
+class Line(NamedTuple):
+    number: int
+    text: str
+    # False for a last line that the file ends in the middle of.
+    whole: bool = True
+
+
+def text_chunks(stream: IO[bytes], name: str) -> Iterator[bytes]:
+    """The stream as UTF-8, whether it was gzipped, has a BOM or is UTF-16."""
+    buffered = io.BufferedReader(stream)  # type: ignore[type-var]
+    source = gzip.GzipFile(fileobj=buffered) if buffered.peek(2)[:2] == b"\x1f\x8b" else buffered
+    decoder, first = None, True
+    try:
+        while chunk := source.read1(_CHUNK):
+            if first:
+                encoding, first = _wide_encoding(chunk), False
+                decoder = codecs.getincrementaldecoder(encoding)("replace") if encoding else None
+                chunk = chunk.removeprefix(codecs.BOM_UTF8)
+            yield decoder.decode(chunk).encode() if decoder else chunk
+    except EOFError:
+        return  # A gzip file that was cut off is a log that was cut off.
+    except (gzip.BadGzipFile, zlib.error) as error:
+        raise BadInputError(f"{name} is a damaged gzip file ({error}). Copy it again.") from None
+
+
+def _wide_encoding(start: bytes) -> str | None:
+    if start[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return "utf-16"
+    even, odd = start[0:64:2], start[1:64:2]
+    if odd and even.count(0) == 0 and odd.count(0) > len(odd) // 2:
+        return "utf-16-le"
+    if odd and odd.count(0) == 0 and even.count(0) > len(even) // 2:
+        return "utf-16-be"
+    return None
+
+
+def lines_of(chunks: Iterator[bytes], name: str) -> Iterator[Line]:
+    """Every line that could matter. Of plain debug output, only the facts in it."""
+    number, rest = 1, b""
+    for chunk in chunks:
+        block = rest + chunk
+        if b"\r" in block:
+            # A CR at the very end may be the first half of a CRLF.
+            kept = b"\r" * block.endswith(b"\r")
+            block = re.sub(rb"\r++\n?", b"\n", block.rstrip(b"\r")) + kept
+        end = block.rfind(b"\n") + 1
+        block, rest = block[:end], block[end:]
+        if len(rest) > MAX_LINE_BYTES or block.find(b"\n") > MAX_LINE_BYTES:
+            raise BadInputError(f"{name} has a line over the limit of 1 MiB, near line {number}. Is it a log?")
+        yield from _block_lines(block, number)
+        number += block.count(b"\n")
+    if rest:
+        yield Line(number, _decoded(rest), whole=rest.endswith(b"\r"))
+
+
+def _block_lines(block: bytes, number: int) -> Iterator[Line]:
+    position = 0
+    while position < len(block):
+        if debug := _ONLY_DEBUG.match(block, position):
+            end = debug.end()
+            yield from _facts(block, position, end, number)
+            number += block.count(b"\n", position, end)
+        else:
+            end = block.index(b"\n", position) + 1
+            yield Line(number, _decoded(block[position:end]))
+            number += 1
+        position = end
+
+
+def _facts(block: bytes, start: int, end: int, number: int) -> Iterator[Line]:
+    first_of_each: dict[bytes, int] = {}
+    for fact in _FACTS.finditer(block, start, end):
+        first_of_each.setdefault(fact[0], fact.start())
+    if (found := block.find(_SOCKET_CHANNEL, start, end)) >= 0:
+        first_of_each[_SOCKET_CHANNEL] = found
+    for offset in sorted(first_of_each.values()):
+        line_start = block.rfind(b"\n", 0, offset) + 1
+        number += block.count(b"\n", start, line_start)
+        start = max(start, line_start)
+        yield Line(number, _decoded(block[line_start : block.index(b"\n", offset)]))
+
+
+def _decoded(raw: bytes) -> str:
+    if b"\x1b" in raw:
+        raw = _ESCAPES.sub(b"", raw)
+    return raw.decode(errors="replace").rstrip("\r\n").replace("\ufeff", "").replace("\xa0", " ")
+
+
+def without_prefixes(text: str) -> Iterator[str]:
+    """The line as it is, then with one more launcher or timestamp prefix removed each time."""
+    yield text
+    for _ in range(_MAX_PREFIXES):
+        if not (prefix := _PREFIX.match(text)):
+            return
+        yield (text := text[prefix.end() :])
+
+
+def before_inner_tag(text: str) -> str:
+    """mpirun tags another rank's output even in the middle of a line."""
+    return _INNER_TAG.split(text, maxsplit=1)[0]

@@ -1,0 +1,42 @@
+"""Several results as one: a stack's runs, or the files given to `report`."""
+
+from collections.abc import Sequence
+
+from fabricbench.results.model import Host, Node, Result, worst
+from fabricbench.settings.fields import digest
+
+
+def merge(results: Sequence[Result]) -> Result:
+    if len(results) == 1:
+        return results[0]
+    merged = Result(
+        verdict=worst(result.verdict for result in results),
+        stack=results[0].stack,
+        finished=max(result.finished for result in results),
+        cpu_figures=any(result.cpu_figures for result in results),
+        context={"runs": {r.name: {"run_id": r.run_id, "verdict": r.verdict, **r.context} for r in results}},
+    )
+    if all(result.run_id for result in results):
+        stamp = max(result.run_id.partition("-")[0] for result in results)
+        merged.run_id = f"{stamp}-all-{digest([result.run_id for result in results])[:4]}"
+    nodes: dict[str, Node] = {}
+    hosts: dict[str, Host] = {}
+    for result in results:
+        label = {"run": result.name}
+        merged.findings += [each if each.run else each.model_copy(update=label) for each in result.findings]
+        merged.tables += [each if each.run else each.model_copy(update=label) for each in result.tables]
+        merged.baseline += result.baseline
+        merged.pairs += result.pairs
+        hosts |= {host.name: host for host in result.hosts if host.gpus or host.name not in hosts}
+        for node in result.nodes:
+            nodes[node.name] = _worse(nodes[node.name], node) if node.name in nodes else node
+    merged.nodes = [nodes[name] for name in sorted(nodes)]
+    merged.hosts = list(hosts.values())
+    return merged
+
+
+def _worse(earlier: Node, later: Node) -> Node:
+    """A node is accepted only if no run holds anything against it."""
+    leading = earlier if worst([earlier.verdict, later.verdict]) == earlier.verdict else later
+    evidence = list(dict.fromkeys(earlier.evidence + later.evidence))
+    return leading.model_copy(update={"evidence": evidence, "busbw": earlier.busbw or later.busbw})

@@ -1,0 +1,137 @@
+"""The saved result, format 1. Keys may be added; none is renamed, removed or given another meaning."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+SCHEMA = 1
+Verdict = Literal["pass", "fail", "inconclusive"]
+Severity = Literal["fail", "inconclusive", "warning", "note"]
+Tool = Literal["nccl-tests", "osu", "ucc_perftest"]
+
+
+class Record(BaseModel):
+    # Keys from a later release are carried along.
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, serialize_by_alias=True, defer_build=True)
+
+
+class Finding(Record):
+    code: str
+    message: str
+    severity: Severity = "fail"
+    next_step: str = ""
+    # The line of the log that shows it.
+    line: int | None = None
+    evidence: str = ""
+    run: str = ""
+
+
+class Row(Record):
+    size_bytes: int
+    time_us: float | None = Field(None, exclude_if=lambda value: value is None)
+    # GB/s, out of place.
+    busbw: float | None = Field(None, exclude_if=lambda value: value is None)
+    in_place_busbw: float | None = Field(None, exclude_if=lambda value: value is None)
+    mb_per_s: float | None = Field(None, exclude_if=lambda value: value is None)
+    wrong: int | None = Field(None, exclude_if=lambda value: value is None)
+
+
+class Table(Record):
+    tool: Tool
+    benchmark: str = ""
+    complete: bool = False
+    avg_busbw: float | None = None
+    rows: list[Row] = Field(default_factory=list)
+    run: str = ""
+    variant: str = ""
+    mask: int = 0
+    repeat: int = 0
+    # As the tool printed them, else as they were launched.
+    ranks: int | None = None
+    hosts: int | None = None
+    datatype: str = ""
+    device: str = ""
+    machine: str = ""
+    networks: list[str] = Field(default_factory=list)
+    started: float | None = None
+    line: int | None = None
+    # The pass mark that was applied, in GB/s.
+    floor: float | None = None
+
+
+class Gpu(Record):
+    index: int
+    name: str
+    serial: str = ""
+    uuid: str = ""
+    driver: str = ""
+    uncorrected_ecc: int | None = None
+    throttled: list[str] = Field(default_factory=list)
+
+
+class Host(Record):
+    """What identifies a node after its cluster is gone."""
+
+    name: str
+    pool: str = ""
+    zone: str = ""
+    instance_id: str = ""
+    block: str = ""
+    rack: str = ""
+    physical_host: str = ""
+    gpus: list[Gpu] = Field(default_factory=list)
+
+
+class Node(Record):
+    name: str
+    verdict: Verdict
+    # tested, skipped (it passed lately), or why it could not be tested: missing, busy, never-started, lost.
+    state: str = "tested"
+    # What is wrong with a failed node: slow, crash, timeout, wrong, or gpu.
+    fault: str = ""
+    busbw: float | None = None
+    evidence: list[str] = Field(default_factory=list)
+    next_step: str = ""
+    report_command: str = ""
+
+
+class Pair(Record):
+    round: int
+    nodes: tuple[str, str]
+    outcome: str
+    busbw: float | None = None
+    rail: int | None = None
+
+
+class Result(Record):
+    schema_version: int = Field(SCHEMA, alias="schema")
+    verdict: Verdict = "inconclusive"
+    findings: list[Finding] = Field(default_factory=list)
+    tables: list[Table] = Field(default_factory=list)
+    nodes: list[Node] = Field(default_factory=list, exclude_if=lambda value: not value)
+    pairs: list[Pair] = Field(default_factory=list, exclude_if=lambda value: not value)
+    hosts: list[Host] = Field(default_factory=list)
+    baseline: list[Table] = Field(default_factory=list, exclude_if=lambda value: not value)
+    run_id: str = ""
+    name: str = ""
+    stack: str = ""
+    finished: str = ""
+    # The figures come from the rehearsal's CPU program, and say nothing about any GPU.
+    cpu_figures: bool = False
+    # Settings, images, versions, labels and timings: what it takes to repeat the run.
+    context: dict[str, Any] = Field(default_factory=dict)
+
+    def settle(self) -> "Result":
+        """Derives the verdict from the findings. It is never set by hand."""
+        self.verdict = worst(finding.severity for finding in self.findings)
+        self.nodes.sort(key=lambda node: node.name)
+        return self
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=1) + "\n"
+
+
+def worst(outcomes: Iterable[str]) -> Verdict:
+    seen = set(outcomes)
+    return "fail" if "fail" in seen else "inconclusive" if "inconclusive" in seen else "pass"

@@ -1,0 +1,80 @@
+"""The repeats of one measurement, taken together."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from statistics import median
+from typing import Literal, NamedTuple
+
+from fabricbench.results.model import Table
+from fabricbench.units import count
+
+Metric = Literal["busbw", "mb_per_s", "time_us"]
+UNITS: dict[Metric, str] = {"busbw": "busbw GB/s", "mb_per_s": "MB/s", "time_us": "time us"}
+
+
+class Spread(NamedTuple):
+    median: float
+    low: float
+    high: float
+
+    @property
+    def width(self) -> float:
+        """Highest less lowest, as a share of the median."""
+        return (self.high - self.low) / self.median if self.median else 0
+
+
+@dataclass
+class Series:
+    tables: list[Table]
+
+    @property
+    def first(self) -> Table:
+        return self.tables[0]
+
+    @property
+    def metric(self) -> Metric:
+        """The figure that this tool is run for."""
+        rows = [row for table in self.tables for row in table.rows]
+        if any(row.busbw for row in rows):
+            return "busbw"
+        return "mb_per_s" if any(row.mb_per_s is not None for row in rows) else "time_us"
+
+    @property
+    def title(self) -> str:
+        table = self.first
+        details = [
+            table.variant,
+            f"mask {table.mask:#x}" if table.mask else "",
+            count(table.hosts, "node") if table.hosts else "",
+            count(table.ranks, "rank") if table.ranks else "",
+        ]
+        name = ", ".join(filter(None, [table.benchmark or table.tool, *details]))
+        return f"{table.run}: {name}" if table.run else name
+
+    def by_size(self, metric: Metric | None = None) -> dict[int, Spread]:
+        values, metric = defaultdict(list), metric or self.metric
+        for table in self.tables:
+            for row in table.rows:
+                if (value := getattr(row, metric)) is not None:
+                    values[row.size_bytes].append(value)
+        return {size: Spread(median(each), min(each), max(each)) for size, each in sorted(values.items())}
+
+    def at_largest_size(self) -> list[float]:
+        """One figure for each whole repeat, in the order they ran."""
+        metric = self.metric
+        rows = (max(t.rows, key=lambda row: row.size_bytes) for t in self.tables if t.complete and t.rows)
+        return [value for row in rows if (value := getattr(row, metric)) is not None]
+
+
+def likeness(table: Table) -> tuple[object, ...]:
+    """Two tables measure the same thing only if all of this agrees."""
+    return table.tool, table.benchmark, table.variant, table.mask, table.ranks, table.hosts, table.datatype
+
+
+def series_of(tables: Iterable[Table]) -> list[Series]:
+    groups: dict[tuple[object, ...], list[Table]] = defaultdict(list)
+    for index, table in enumerate(table for table in tables if table.rows):
+        # Tables that do not say what they measured cannot be taken for repeats.
+        groups[table.run, likeness(table), None if table.benchmark else index].append(table)
+    return [Series(group) for group in groups.values()]
