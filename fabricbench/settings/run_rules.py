@@ -1,5 +1,6 @@
 """Runs that could not work on what they were given."""
 
+import math
 from collections.abc import Iterator
 
 from pydantic.alias_generators import to_camel
@@ -113,7 +114,7 @@ def _nccl_tests_problems(settings: Settings, run: NcclTestsRun) -> Iterator[Prob
     if run.gpus_per_node == 0 or not machine.gpus:
         yield Problem("gpusPerNode", run.gpus_per_node, "NCCL needs a GPU. Set this, or the pool's gpus.")
     # nccl-tests keeps three buffers when it checks data, and silently shortens a sweep that does not fit.
-    reserve = 5 if machine.gpu_memory_gb > 16 else 2
+    reserve = 1 + min(4, math.ceil(machine.gpu_memory_gb / 16))
     limit = (machine.gpu_memory_gb * 10**9 - reserve * GIB) // 3
     if machine.gpu_memory_gb and run.max_bytes > limit:
         fits = 1 << limit.bit_length() - 1

@@ -1,0 +1,1 @@
+"""The pairwise health check, as pure functions of the results so far."""
