@@ -1,0 +1,148 @@
+"""What a report says, as plain text and grids, before any format dresses it."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from fabricbench.results.bandwidth import counterpart
+from fabricbench.results.model import Finding, Node, Result
+from fabricbench.results.series import UNITS, Series, series_of
+from fabricbench.units import count, format_duration, format_size
+
+CPU_NOTICE = "CPU figures from a rehearsal: they say nothing about any GPU or fabric."
+_DECISIONS = {"pass": "accept", "fail": "reject", "inconclusive": "undecided"}
+_ORDER = ("fail", "inconclusive", "warning", "note")
+_MAX_ACCEPTED_SHOWN = 128
+
+
+class Grid(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    # Figures line up on the right, words on the left.
+    numeric: bool = True
+
+
+def printable(text: str) -> str:
+    """Text from a log or a user, with nothing in it that a terminal or an XML parser would act on."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff\ufffe\uffff]+", " ", text)
+
+
+def ranked(findings: list[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: _ORDER.index(finding.severity))
+
+
+def reason(result: Result) -> str:
+    """The rest of the verdict line: the first cause, or for a pass, what was and was not judged."""
+    if result.verdict != "pass":
+        return next((finding.message for finding in ranked(result.findings)), "")
+    tested = sum(node.state == "tested" for node in result.nodes)
+    parts = [f"{count(tested, 'node')} passed."] if tested else []
+    if met := sum(finding.code == "floor-met" for finding in result.findings):
+        parts.append(f"{count(met, 'floor')} met.")
+    parts += dict.fromkeys(finding.message for finding in result.findings if finding.code == "not-judged")
+    return " ".join(parts)
+
+
+def caption(result: Result) -> str:
+    waited = result.context.get("seconds", {}).get("waiting_for_capacity", 0)
+    labels = [f"{key} {result.context[key]}" for key in ("user", "version") if result.context.get(key)]
+    parts = [f"run {result.run_id}" if result.run_id else "", *labels]
+    parts.append(f"waited {format_duration(waited)} for capacity" if waited >= 1 else "")
+    return ", ".join(filter(None, parts))
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:.3g}" if 0 < value < 0.1 else f"{value:.2f}"
+
+
+def grids(result: Result) -> list[Grid]:
+    series, earlier = series_of(result.tables), series_of(result.baseline)
+    found = [*(_sweep(each, counterpart(each, earlier)) for each in series), *_variants(series), *_scaling(series)]
+    if result.cpu_figures:
+        found = [grid._replace(title=f"{grid.title} (CPU figures)") for grid in found]
+    return found + ([_nodes(result)] if result.nodes else [])
+
+
+def report_commands(result: Result) -> list[str]:
+    return [node.report_command for node in result.nodes if node.report_command]
+
+
+def _sweep(series: Series, before: Series | None) -> Grid:
+    repeats, metric = len(series.tables), series.metric
+    values, times = series.by_size(), series.by_size("time_us")
+    columns = {"size": [format_size(size) for size in values]}
+    if metric != "time_us" and times:
+        columns[UNITS["time_us"]] = [figure(times[size].median) for size in values]
+    columns[UNITS[metric]] = [figure(spread.median) for spread in values.values()]
+    if repeats > 1:
+        columns["spread"] = [f"{spread.width:.1%}" for spread in values.values()]
+    if before:
+        then = before.by_size()
+        columns["baseline"] = [figure(then[size].median) if size in then else "" for size in values]
+    title = series.title + (f", median of {repeats}" if repeats > 1 else "")
+    return Grid(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)])
+
+
+def _variants(series: list[Series]) -> Iterator[Grid]:
+    """MPI variants side by side. In a raw log, two runs of an OSU test are taken for the same."""
+    groups = defaultdict(list)
+    for each in series:
+        first = each.first
+        if first.variant:
+            groups[first.run, first.benchmark].append((first.variant, each))
+        elif first.tool == "osu" and first.started is None:
+            names = [f"{first.run} line {table.line}".strip() for table in each.tables]
+            groups["", first.benchmark] += [(name, Series([t])) for name, t in zip(names, each.tables, strict=True)]
+    for (_, benchmark), named in groups.items():
+        if len(named) < 2 or (len(named) > 2 and not named[0][1].first.variant):
+            continue
+        names, columns = [name for name, _ in named], [each.by_size() for _, each in named]
+        rows = []
+        for size, first_value in columns[0].items():
+            values = [column[size].median if size in column else None for column in columns]
+            ratios = [f"{v / first_value.median:.2f}x" if v and first_value.median else "" for v in values[1:]]
+            rows.append([format_size(size), *map(figure, values), *ratios])
+        header = ["size", *names, *(f"{name} / {names[0]}" for name in names[1:])]
+        yield Grid(f"{benchmark} side by side, {UNITS[named[0][1].metric]}", header, rows)
+
+
+def _scaling(series: list[Series]) -> Iterator[Grid]:
+    groups = defaultdict(list)
+    for each in series:
+        if each.first.hosts and each.metric == "busbw":
+            groups[each.first.run, each.first.benchmark, each.first.mask].append(each)
+    for (_, benchmark, _), group in groups.items():
+        tops = sorted((each.first.hosts or 0, list(each.by_size().values())[-1].median) for each in group)
+        if len({hosts for hosts, _ in tops}) > 1 and tops[0][1]:
+            rows = [[str(hosts), figure(busbw), f"{busbw / tops[0][1]:.0%}"] for hosts, busbw in tops]
+            header = ["nodes", UNITS["busbw"], f"of {count(tops[0][0], 'node')}"]
+            yield Grid(f"Scaling of {benchmark}, at the largest size", header, rows)
+
+
+def decision(node: Node) -> str:
+    return node.state if node.verdict == "inconclusive" and node.state != "tested" else _DECISIONS[node.verdict]
+
+
+def _nodes(result: Result) -> Grid:
+    hosts = {host.name: host for host in result.hosts}
+    nodes = sorted(result.nodes, key=lambda node: node.verdict == "pass")
+    shown = sum(node.verdict != "pass" for node in nodes) + _MAX_ACCEPTED_SHOWN
+    rows = [
+        [
+            node.name,
+            decision(node),
+            figure(node.busbw),
+            hosts[node.name].rack if node.name in hosts else "",
+            "".join(node.evidence[:1]) if node.verdict != "pass" or node.state != "tested" else "",
+        ]
+        for node in nodes[:shown]
+    ]
+    if nodes[shown:]:
+        rows.append([f"and {len(nodes[shown:])} more", "accept", "", "", ""])
+    tally = ", ".join(f"{number} {word}" for word, number in Counter(map(decision, nodes)).items())
+    header = ["node", "decision", "CPU GB/s" if result.cpu_figures else "GB/s", "rack", "why"]
+    return Grid(f"Nodes: {tally}", header, rows, numeric=False)

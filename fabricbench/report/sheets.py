@@ -1,0 +1,64 @@
+"""Reports for other programs: CSV and JUnit XML."""
+
+import csv
+import io
+from xml.etree import ElementTree
+
+from fabricbench.report.grids import CPU_NOTICE, printable, reason
+from fabricbench.results.model import Result
+
+_TABLE_COLUMNS = ("tool", "benchmark", "variant", "mask", "hosts", "ranks", "repeat", "complete")
+_ROW_COLUMNS = ("size_bytes", "time_us", "busbw", "in_place_busbw", "mb_per_s", "wrong")
+
+
+def to_csv(result: Result) -> str:
+    """One line for each row of each table, and one for each node."""
+    output = io.StringIO()
+    columns = ("run_id", "run", "figures", *_TABLE_COLUMNS, *_ROW_COLUMNS, "node", "verdict")
+    writer = csv.DictWriter(output, columns)
+    writer.writeheader()
+    records = [
+        {"run": table.run, **table.model_dump(include=set(_TABLE_COLUMNS)), **row.model_dump(include=set(_ROW_COLUMNS))}
+        for table in result.tables
+        for row in table.rows
+    ]
+    records += [{"node": node.name, "verdict": node.verdict, "busbw": node.busbw} for node in result.nodes]
+    for record in records:
+        record = {"run_id": result.run_id, "figures": "CPU" if result.cpu_figures else "measured", **record}
+        record["run"] = record.get("run") or result.name
+        writer.writerow({key: _inert(value) for key, value in record.items()})
+    return output.getvalue()
+
+
+def _inert(value: object) -> object:
+    """A spreadsheet runs a cell that starts with one of these as a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip()[:1] in ("=", "+", "-", "@") else text
+
+
+def to_junit(result: Result) -> str:
+    """A case for each run and each node. `inconclusive` is an error, since a skipped case would show green."""
+    runs = result.context.get("runs") or {result.name: {"verdict": result.verdict}}
+    cases = []
+    for name, run in runs.items():
+        findings = [finding for finding in result.findings if finding.run in (name, "")]
+        details = [" ".join(filter(None, (f.message, f.evidence, f.next_step))) for f in findings]
+        cause = reason(Result(verdict=run["verdict"], findings=findings))
+        cases.append(("runs", name or "log", run["verdict"], cause, details))
+    for node in result.nodes:
+        if node.state != "missing":
+            cases.append(("nodes", node.name, node.verdict, "".join(node.evidence[:1]), node.evidence))
+    verdicts = [case[2] for case in cases]
+    counts = {"tests": len(cases), "failures": verdicts.count("fail"), "errors": verdicts.count("inconclusive")}
+    root = ElementTree.Element("testsuites")
+    suite = ElementTree.SubElement(root, "testsuite", {"name": "fabricbench"} | {k: str(v) for k, v in counts.items()})
+    for group, name, verdict, cause, details in cases:
+        case = ElementTree.SubElement(suite, "testcase", classname=f"fabricbench.{group}", name=printable(name))
+        if verdict != "pass":
+            ElementTree.SubElement(case, "failure" if verdict == "fail" else "error", message=printable(cause))
+        lines = [CPU_NOTICE] * result.cpu_figures + details
+        ElementTree.SubElement(case, "system-out").text = "\n".join(map(printable, lines))
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="unicode", xml_declaration=True) + "\n"
