@@ -106,6 +106,11 @@ def _reported(transcript: Transcript, work: Callable[[], bool]) -> bool:
     return succeeded
 
 
+def _print(line: bytes) -> None:
+    sys.stdout.buffer.write(line)
+    sys.stdout.buffer.flush()
+
+
 def main() -> int:
     # Process 1 has no default action for SIGTERM, and would hold the GPUs for the whole grace period.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
@@ -113,7 +118,7 @@ def main() -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
     commands = {each.__name__: each for each in (prepare, join, stand_by, tell, launch, gpus, flux)}
     plan: Plan = json.loads(Path(os.environ.get("FABRICBENCH_PLAN", PLAN_FILE)).read_text())
-    transcript = Transcript(sys.stdout.buffer, plan["debug_bytes"])
+    transcript = Transcript(_print, plan["debug_bytes"])
     return 0 if _reported(transcript, lambda: commands[sys.argv[1]](plan, transcript)) else 1
 
 

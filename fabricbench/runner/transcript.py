@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import time
-from typing import IO, Any
+from typing import Any, Callable
 
 MARKER = "@@fabricbench "
 
@@ -27,7 +27,7 @@ class RunnerError(Exception):
 class Transcript:
     """Rations debug output, because a kubelet rotates a log at 10 MiB and the table would go with it."""
 
-    def __init__(self, sink: IO[bytes], debug_bytes: int) -> None:
+    def __init__(self, sink: Callable[[bytes], None], debug_bytes: int) -> None:
         self._sink = sink
         self._debug_left = debug_bytes
         self._warnings_left = _WARNING_BYTES
@@ -61,5 +61,4 @@ class Transcript:
         return self._warnings_left >= 0 or bool(line.strip())
 
     def _write(self, line: bytes) -> None:
-        self._sink.write(line if line.endswith(b"\n") else line + b"\n")
-        self._sink.flush()
+        self._sink(line if line.endswith(b"\n") else line + b"\n")

@@ -1,0 +1,154 @@
+"""Waits for a Job's pods: first for capacity, then for them to start. Each wait has its own limit."""
+
+import time
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from fabricbench import plans
+from fabricbench.collect import causes
+from fabricbench.collect.job import Job, Pod, condition
+from fabricbench.collect.kube import Object, RefusedError
+from fabricbench.placement import GPU, Requirement, in_pools
+from fabricbench.units import format_duration
+
+# The scheduler gets this long to place a pod before we ask what else is on the node.
+_SETTLE_SECONDS = 3
+
+
+def gather_all(job: Job, wanted: int) -> None:
+    """Returns once every pod has started. One that cannot ends the run."""
+    settings, run = job.recorder.settings, job.recorder.run
+    began = time.monotonic()
+    job.refresh()
+    while (placed := sum(bool(pod.node) for pod in job.pods.values())) < wanted:
+        raise_if_any_failed(job)
+        waited = time.monotonic() - began
+        # Only a queue has reason to keep a Job without pods.
+        refused = not job.pods and settings.pools_of(run)[0].capacity != "queued" and waited > run.start_timeout
+        if refused or waited > plans.capacity_wait(settings, run):
+            raise causes.no_capacity(job, placed, wanted, waited)
+        job.recorder.say(f"waiting for capacity, {placed} of {wanted} nodes", f" after {format_duration(waited)}")
+        job.wait()
+    job.recorder.note_time("waiting_for_capacity", time.monotonic() - began)
+    began = time.monotonic()
+    while late := [pod for pod in job.pods.values() if not pod.started]:
+        raise_if_any_failed(job)
+        if (waited := time.monotonic() - began) > run.start_timeout:
+            raise causes.never_started(job, late[0], waited)
+        job.recorder.say("starting pods", f", {wanted - len(late)} of {wanted}")
+        job.wait()
+
+
+def raise_if_any_failed(job: Job, among: set[int] | None = None) -> None:
+    for pod in (*job.vanished.values(), *job.pods.values()):
+        if among is not None and pod.index not in among:
+            continue
+        if pod.failed or pod.index in job.vanished:
+            raise causes.pod_failure(job, pod)
+        if failure := causes.pull_failure(pod, for_good=True):
+            raise failure
+
+
+@dataclass
+class Turnout:
+    # Every node of the run's pools, and those of them that the run may use.
+    delivered: dict[str, Object] = field(default_factory=dict)
+    eligible: dict[str, Object] = field(default_factory=dict)
+    ready: dict[str, Pod] = field(default_factory=dict)
+    # For each eligible node with no ready pod: its state, and why.
+    absent: dict[str, tuple[str, str]] = field(default_factory=dict)
+
+
+def gather_available(job: Job, required: list[Requirement], wanted: int) -> Turnout:
+    """Returns once no more pods can be hoped for, so that one broken node does not hold up the others."""
+    settings, run = job.recorder.settings, job.recorder.run
+    straggler_wait = max(pool.straggler_wait for pool in settings.pools_of(run))
+    began, capacity_at, progress_at, most_ready = time.monotonic(), None, time.monotonic(), 0
+    job.refresh()
+    while True:
+        turnout = Turnout(job.nodes(in_pools(settings, *run.pool)), job.nodes(required))
+        turnout.ready = {pod.node: pod for pod in job.pods.values() if pod.ready}
+        now = time.monotonic()
+        if len(turnout.ready) > most_ready:
+            progress_at, most_ready = now, len(turnout.ready)
+        if capacity_at is None and not _more_nodes_may_come(job, turnout, wanted, now - began, straggler_wait):
+            capacity_at = now
+            job.recorder.note_time("waiting_for_capacity", now - began)
+        if capacity_at is None:
+            job.recorder.say(
+                f"waiting for capacity, {len(turnout.delivered)} of {wanted} nodes",
+                f" after {format_duration(now - began)}",
+            )
+        else:
+            out_of_time = now - capacity_at > run.start_timeout
+            stragglers = 2 * most_ready >= len(turnout.eligible) and now - progress_at > straggler_wait
+            give_up = out_of_time or (stragglers and most_ready >= 2) or len(turnout.ready) >= wanted
+            if _account_for_the_rest(job, turnout, give_up, now - capacity_at):
+                return turnout
+            job.recorder.say("starting pods", f", {len(turnout.ready)} of {len(turnout.eligible)}")
+        job.wait()
+
+
+def _more_nodes_may_come(job: Job, turnout: Turnout, wanted: int, waited: float, straggler_wait: int) -> bool:
+    settings, run = job.recorder.settings, job.recorder.run
+    pools = settings.pools_of(run)
+    if run.only_healthy_nodes or waited > plans.capacity_wait(settings, run):
+        return False
+    if pools[0].capacity == "queued":
+        return sum(bool(pod.node) for pod in job.pods.values()) < wanted
+    if len(turnout.delivered) >= wanted or not any(pool.starts_empty for pool in pools):
+        return False
+    if len(turnout.delivered) < sum(pool.min_nodes or pool.nodes for pool in pools):
+        return True
+    # From the newest node's age, so that later runs on a short pool do not each wait again.
+    newest = max(node["metadata"]["creationTimestamp"] for node in turnout.delivered.values())
+    return time.time() - datetime.fromisoformat(newest).timestamp() < straggler_wait
+
+
+def _account_for_the_rest(job: Job, turnout: Turnout, give_up: bool, waited: float) -> bool:
+    """Whether each node without a ready pod has a reason. If so, it is recorded."""
+    pods = {pod.node: pod for pod in (*job.vanished.values(), *job.pods.values())}
+    rest = [name for name in turnout.eligible if name not in turnout.ready]
+    settled = give_up or job.quiet_for > _SETTLE_SECONDS
+    busy = _gpu_users(job) if settled and any(name not in pods for name in rest) else {}
+    hopeless = {}
+    for name in rest:
+        node, pod = turnout.eligible[name], pods.get(name)
+        if pod and (pod.failed or pod.index in job.vanished or causes.pull_failure(pod, for_good=True)):
+            continue
+        if not pod and name in busy:
+            hopeless[name] = ("busy", f"its GPUs are held by {busy[name]}")
+        elif not pod and (why := _unschedulable(node)):
+            hopeless[name] = ("never-started", why)
+        elif not give_up:
+            return False
+    for name in rest:
+        if pod := pods.get(name):
+            dead = pod.failed or pod.index in job.vanished
+            cause = (causes.pod_failure(job, pod) if dead else causes.never_started(job, pod, waited)).finding
+            turnout.absent[name] = ("never-started", f"{cause.message} {cause.evidence}".strip())
+        else:
+            turnout.absent[name] = hopeless.get(name, ("never-started", "no pod was placed on it"))
+    return True
+
+
+def _unschedulable(node: Object) -> str | None:
+    if node["spec"].get("unschedulable"):
+        return "it is cordoned"
+    if condition(node, "Ready").get("status") == "Unknown":
+        return "its kubelet does not answer"
+    return None
+
+
+def _gpu_users(job: Job) -> dict[str, str]:
+    try:
+        pods = job.kube.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
+    except RefusedError:
+        return {}
+    return {
+        pod["spec"].get("nodeName", ""): "{namespace}/{name}".format(**pod["metadata"])
+        for pod in pods
+        if "deletionTimestamp" not in pod["metadata"]
+        and pod["metadata"].get("labels", {}).get("job-name") != job.name
+        and any(GPU in container.get("resources", {}).get("limits", {}) for container in pod["spec"]["containers"])
+    }

@@ -1,0 +1,97 @@
+"""The dynamic providers.
+
+Pulumi stores this module's path and these class names in each stack's state and loads them again to delete,
+so they are API. They hold no attributes and import their work late, so the rest of the code is free to move.
+"""
+
+import json
+import secrets
+import sys
+from typing import Any
+
+from pulumi.dynamic import CreateResult, DiffResult, ResourceProvider, UpdateResult
+
+Props = dict[str, Any]
+
+
+class _OncePerTrigger(ResourceProvider):
+    """Does its work again when `trigger` changes, and for no other change."""
+
+    serialize_as_secret_always = False
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
+        changed = _olds["trigger"] != _news["trigger"]
+        return DiffResult(changes=changed, replaces=["trigger"] * changed, delete_before_replace=True)
+
+
+class SshKeyProvider(_OncePerTrigger):
+    def create(self, props: Props) -> CreateResult:
+        from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+        from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
+
+        key = Ed25519PrivateKey.generate()
+        private = key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption()).decode()
+        public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+        return CreateResult(secrets.token_hex(4), {"trigger": props["trigger"], "private": private, "public": public})
+
+
+class CollectorProvider(_OncePerTrigger):
+    def create(self, props: Props) -> CreateResult:
+        from fabricbench.collect.entry import collect
+
+        result = collect(props)
+        return CreateResult(result.run_id, {"trigger": props["trigger"], "result": result.model_dump_json()})
+
+
+class SlurmLeaseProvider(_OncePerTrigger):
+    """In the state before anything is allocated, because a killed update records nothing and cleans up nothing."""
+
+    def create(self, props: Props) -> CreateResult:
+        token = f"fabricbench-{secrets.token_hex(12)}"
+        return CreateResult(token, {"trigger": props["trigger"], "slurm": props["slurm"], "token": token})
+
+    def delete(self, _id: str, _props: Props) -> None:
+        from fabricbench.collect.slurm import Cluster
+        from fabricbench.settings.stack import Slurm
+
+        _without_traceback()
+        Cluster(Slurm.model_validate_json(_props["slurm"])).release(_props["token"])
+
+
+class SummaryProvider(_OncePerTrigger):
+    def create(self, props: Props) -> CreateResult:
+        from fabricbench.collect.entry import summarise
+
+        result = summarise(props)
+        outs = {"trigger": props["trigger"], "folder": result.context.get("folder", "")}
+        return CreateResult(result.run_id, outs)
+
+
+class VerdictError(Exception):
+    pass
+
+
+class GateProvider(ResourceProvider):
+    serialize_as_secret_always = False
+
+    def create(self, props: Props) -> CreateResult:
+        return CreateResult("gate", self._let_through(props))
+
+    def update(self, _id: str, _olds: Props, _news: Props) -> UpdateResult:
+        return UpdateResult(self._let_through(_news))
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
+        return DiffResult(changes=_olds["runs"] != _news["runs"])
+
+    @staticmethod
+    def _let_through(props: Props) -> Props:
+        runs = json.loads(props["runs"])
+        if refused := [f"{name}: {run['verdict']}. {run['cause']}" for name, run in runs.items() if run["verdict"] != "pass"]:
+            _without_traceback()
+            raise VerdictError("\n".join(refused))
+        return {"runs": props["runs"]}
+
+
+def _without_traceback() -> None:
+    """Pulumi shows a provider's exception with its traceback, which would bury the message."""
+    sys.tracebacklimit = 0
