@@ -12,6 +12,7 @@ HOSTNAME_LABEL = "kubernetes.io/hostname"
 HEALTH = "aiinfra/nccl-healthcheck"
 # Names the health check that a node last passed.
 PASSED_LABEL = "fabricbench/passed"
+QUEUED_LABEL = "cloud.google.com/gke-queued"
 GPU = "nvidia.com/gpu"
 
 

@@ -14,9 +14,8 @@ from fabricbench.placement import POOL_LABEL, Requirement, satisfies
 from fabricbench.results.judge import runner_finding
 from fabricbench.results.model import Finding, Host
 from fabricbench.results.parse import parse_bytes
-from fabricbench.runner.plan import RUNNER_DIR, Order
+from fabricbench.runner.plan import RUNNER, Order
 
-RUNNER = ["sh", f"{RUNNER_DIR}/start.sh"]
 _TOPOLOGY = "cloud.google.com/gce-topology"
 _QUICK_EXEC_SECONDS = 90
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fabricbench.report.sheets import to_csv
-from fabricbench.results.files import RESULT_FILE
+from fabricbench.results.files import RESULT_FILE, write_whole
 from fabricbench.results.model import Finding, Result
 from fabricbench.settings import Settings
 
@@ -90,16 +90,6 @@ class Store:
         for name, data in self._files.items():
             kind = {".html": "text/html", ".json": "application/json"}.get(Path(name).suffix, "text/plain")
             bucket.blob(f"{self._prefix}/{name}").upload_from_string(bytes(data), content_type=kind)
-
-
-def write_whole(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _credentials() -> Any:

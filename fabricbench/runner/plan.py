@@ -12,6 +12,7 @@ KEY_DIR = ROOT / "key"
 WORK_DIR = ROOT / "work"
 TRACES_DIR = ROOT / "traces"
 SSH_PORT = 2222
+RUNNER = ("sh", f"{RUNNER_DIR}/start.sh")
 
 
 class Launch(TypedDict):

@@ -30,8 +30,10 @@ MAX_RUNS = 100
 _MAX_PREFIX = 24
 
 _Name = Annotated[str, dns_label(63)]
-_LabelKey = Annotated[str, shaped(r"[a-z][-_a-z0-9]{0,62}", "lower-case letters, digits, - and _")]
-_LabelValue = Annotated[Text, shaped(r"[-_a-z0-9]{0,63}", "at most 63 lower-case letters, digits, - and _")]
+# What both Google and Kubernetes take as a label.
+_LABEL = "at most 63 lower-case letters and digits, with - and _ between them"
+_LabelKey = Annotated[str, shaped(r"[a-z]([-_a-z0-9]{0,61}[a-z0-9])?", _LABEL)]
+_LabelValue = Annotated[Text, shaped(r"([a-z0-9]([-_a-z0-9]{0,61}[a-z0-9])?)?", _LABEL)]
 _Project = Annotated[str, shaped(r"([a-z0-9.-]+:)?[a-z][-a-z0-9]{0,29}", "a project's id, not its name")]
 _KEY = r"projects/[^/]+/locations/[^/]+/keyRings/[^/]+/cryptoKeys/[^/]+"
 _KEY_FORM = "projects/P/locations/REGION/keyRings/R/cryptoKeys/K"
@@ -187,6 +189,10 @@ class Settings(Section):
         if safe == exact and len(safe) <= _MAX_PREFIX:
             return safe
         return f"{safe[: _MAX_PREFIX - 6].rstrip('-')}-{digest(self.stack)[:5]}"
+
+    @property
+    def all_labels(self) -> dict[str, str]:
+        return {**self.labels, "fabricbench-stack": self.prefix}
 
     @property
     def installs_node_software(self) -> bool:

@@ -1,0 +1,7 @@
+"""Which components a target needs, and how they connect."""
+
+from stacks.build import build
+from stacks.config import read_settings
+from stacks.preflight import preflight
+
+__all__ = ["build", "preflight", "read_settings"]

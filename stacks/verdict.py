@@ -1,0 +1,69 @@
+"""After the runs: the report in the update's output, the stack's outputs, and the gate."""
+
+import json
+from typing import Any
+
+import pulumi
+
+from components.results import Gate, Summary
+from components.run import Collector
+from fabricbench.costs import billing_notice
+from fabricbench.report.grids import reason
+from fabricbench.report.text import to_terminal
+from fabricbench.results.merge import merge
+from fabricbench.results.model import Result, worst
+from fabricbench.results.series import series_of
+from fabricbench.settings import Settings
+
+
+def conclude(
+    settings: Settings,
+    collectors: dict[str, Collector],
+    attempts: dict[str, int],
+    last: dict[str, Any],
+    bucket: pulumi.Input[str],
+) -> dict[str, Any]:
+    if not collectors:
+        pulumi.log.info(billing_notice(settings))
+        return {}
+    texts = [collector.result for collector in collectors.values()]
+    results = pulumi.Output.all(*texts).apply(lambda each: [Result.model_validate_json(text) for text in each])
+    run_ids = results.apply(lambda each: " ".join(result.run_id for result in each))
+    summary = Summary("summary", settings, texts, run_ids, bucket)
+
+    def announce(values: list[Any]) -> dict[str, Any]:
+        each, folder = values
+        pulumi.log.info(closing_words(settings, each, folder, last))
+        return {result.name: brief(result, attempts[result.name]) for result in each}
+
+    runs = pulumi.Output.all(results, summary.folder).apply(announce)
+    if settings.fail_on_verdict:
+        Gate("gate", runs.apply(json.dumps))
+    verdict = results.apply(lambda each: worst(result.verdict for result in each))
+    return {"verdict": verdict, "runs": runs, "results": summary.folder}
+
+
+def brief(result: Result, attempt: int) -> dict[str, Any]:
+    """A run's entry in the stack's outputs."""
+    tops = {series.title: list(series.by_size().values())[-1].median for series in series_of(result.tables)}
+    return {
+        "verdict": result.verdict,
+        "cause": reason(result),
+        "runId": result.run_id,
+        "finished": result.finished,
+        "attempt": attempt,
+        "atLargestSize": tops,
+        "cpuFigures": result.cpu_figures,
+        "rejectedNodes": [node.name for node in result.nodes if node.verdict == "fail"],
+        "folder": result.context.get("folder", ""),
+    }
+
+
+def closing_words(settings: Settings, results: list[Result], folder: str, last: dict[str, Any]) -> str:
+    old = [r for r in results if last.get("runs", {}).get(r.name, {}).get("runId") == r.run_id]
+    lines = [f"{result.name} was not run again: its result is from {result.finished}." for result in old]
+    if len(old) < len(results):
+        lines.append(to_terminal(merge(results)).rstrip())
+    if old:
+        lines.append("To measure again: pulumi config set rerun $(date +%s) && pulumi up")
+    return "\n".join([*lines, f"Results: {folder or 'not saved'}", billing_notice(settings)]).rstrip()
