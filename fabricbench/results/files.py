@@ -60,6 +60,20 @@ def judged(log: Log, machine: Machine | None) -> Result:
     ).settle()
 
 
+def write_whole(path: Path, data: bytes) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    if path.exists() and not path.is_file():
+        path.write_bytes(data)  # A device or a pipe cannot be swapped for a file.
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
 def _json(chunks: Iterator[bytes], name: str) -> dict[str, Any]:
     data = bytearray()
     for chunk in chunks:

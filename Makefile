@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+STACK ?= a3mega-bench
+
+.PHONY: setup rehearse test test-all lint docs
+
+setup: .venv/.product
+
+rehearse: .venv/.product
+	$(BIN)/fabricbench rehearse $(STACK)
+
+test: .venv/.checks
+	$(BIN)/pytest -m "not slow"
+
+# The longer scenarios. `make test` has the rest.
+test-all: .venv/.checks
+	$(BIN)/pytest $(if $(ONLY_SLOW),-m slow)
+
+lint: .venv/.checks
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/.product
+	$(BIN)/python docs/generate.py
+
+.venv/.product: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/.checks: requirements-dev.txt .venv/.product
+	$(BIN)/python -m pip install --quiet --requirement requirements-dev.txt
+	touch $@

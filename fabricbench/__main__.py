@@ -1,0 +1,5 @@
+import sys
+
+from fabricbench.cli import main
+
+sys.exit(main())

@@ -1,0 +1,162 @@
+"""`fabricbench run`: up, then destroy, whatever happened in between."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fabricbench.collect.recorder import STOP_FILE_VARIABLE
+from fabricbench.costs import reservation_notices
+from fabricbench.errors import BadInputError, EnvironmentFailedError
+from fabricbench.project import Stack
+from fabricbench.results.model import Verdict
+from fabricbench.results.signatures import Signature, signature_of
+from fabricbench.settings import read_stack_file, validate
+
+_STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Verdict:
+    config, secret = read_stack_file(stack.file)
+    config.setdefault("gcp:project", os.environ.get("GOOGLE_PROJECT"))
+    settings = validate(config, stack.name, runs_hold_secrets=secret)
+    if stack.file != stack.program / f"Pulumi.{stack.name}{stack.file.suffix}" or "site-packages" in stack.file.parts:
+        raise BadInputError(f"{stack.file} is not a stack file of your project. Make one with: fabricbench init DIR")
+    if not shutil.which("pulumi"):
+        raise EnvironmentFailedError("pulumi is not on PATH. Install the Pulumi CLI.")
+    with tempfile.TemporaryDirectory() as scratch:
+        pulumi = _Pulumi(stack, Path(scratch, "stop"))
+        pulumi.ask("stack", "select", "--create")
+        if (held := pulumi.resource_count()) and not destroy_existing:
+            raise BadInputError(
+                f"Stack {stack.name} already holds {held} resources, and run would destroy them. "
+                "Use pulumi up to keep them, or pass --destroy-existing."
+            )
+        earlier = pulumi.runs()
+        with pulumi.stoppable():
+            runs: dict[str, Any] = {}
+            try:
+                status, cause = pulumi.stream("up", "--yes", "--skip-preview")
+                runs = pulumi.runs()
+            finally:
+                if not _kept_for_rejects(runs, keep_on_reject, stack):
+                    _destroy(pulumi, stack)
+                    _say("\n".join(["Destroyed.", *reservation_notices(settings)]))
+    # A failed update keeps the outputs of the one before it.
+    verdicts = {run["verdict"] for run in runs.values()} if not status or runs != earlier else set()
+    if verdicts - {"pass"} or (verdicts and not status):
+        verdict: Verdict = "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
+        _say(f"Verdict: {verdict}.")
+        return verdict
+    if pulumi.stopped:
+        raise KeyboardInterrupt
+    why = f"{cause.cause} {cause.next_step}" if cause else "Its errors are above." if status else "It has no runs."
+    raise EnvironmentFailedError(f"The update gave no verdict. {why}")
+
+
+def _kept_for_rejects(runs: dict[str, Any], keep_on_reject: bool, stack: Stack) -> bool:
+    if not (rejected := sorted({node for run in runs.values() for node in run["rejectedNodes"]})):
+        return False
+    said = f"Rejected: {', '.join(rejected)}. A host can be reported to Google only while its VM is alive."
+    if keep_on_reject:
+        _say(f"{said}\nThe cluster is kept, and bills until: pulumi destroy -s {stack.name}")
+    else:
+        _say(f"{said}\nDestroying now. The nodes' identities stay in the results. --keep-on-reject would keep the VMs.")
+    return keep_on_reject
+
+
+def _destroy(pulumi: "_Pulumi", stack: Stack) -> None:
+    status, cause = pulumi.stream("destroy", "--yes", "--skip-preview")
+    if status:
+        # The stack's lock may be that of our own update, if something killed it.
+        if pulumi.was_killed:
+            pulumi.stream("cancel", "--yes")
+        status, cause = pulumi.stream("destroy", "--yes", "--skip-preview")
+    if status:
+        advice = f" {cause.cause} {cause.next_step}" if cause else ""
+        raise EnvironmentFailedError(
+            f"Destroy failed twice, so resources may STILL BE BILLING.{advice} Then run: pulumi destroy -s {stack.name}"
+        )
+
+
+def _say(text: str) -> None:
+    # A closed terminal must not stop the teardown.
+    with contextlib.suppress(OSError):
+        print(text, flush=True)
+
+
+class _Pulumi:
+    def __init__(self, stack: Stack, stop_file: Path) -> None:
+        self._stack, self._stop_file = stack, stop_file
+        self._update: subprocess.Popen[str] | None = None
+        self.stopped = self.was_killed = False
+
+    def _start(self, arguments: tuple[str, ...], stderr: int) -> "subprocess.Popen[str]":
+        return subprocess.Popen(
+            ["pulumi", *arguments, "--stack", self._stack.name, "--non-interactive"],
+            cwd=self._stack.program,
+            env={**os.environ, STOP_FILE_VARIABLE: str(self._stop_file)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
+            text=True,
+            errors="replace",
+            # Ctrl-C then reaches only us. A second one would make Pulumi drop what it is creating, unrecorded.
+            start_new_session=True,
+        )
+
+    def ask(self, *arguments: str) -> str:
+        process = self._start(arguments, subprocess.PIPE)
+        output, errors = process.communicate()
+        if process.returncode:
+            raise EnvironmentFailedError(f"pulumi {' '.join(arguments)} failed: {errors.strip()}")
+        return output
+
+    def resource_count(self) -> int:
+        deployment = json.loads(self.ask("stack", "export")).get("deployment") or {}
+        held = [each for each in deployment.get("resources") or () if not each["type"].startswith("pulumi:")]
+        return len(held) + len(deployment.get("pending_operations") or ())
+
+    def runs(self) -> dict[str, Any]:
+        runs: dict[str, Any] = json.loads(self.ask("stack", "output", "--json")).get("runs", {})
+        return runs
+
+    def stream(self, *arguments: str) -> tuple[int, Signature | None]:
+        """The exit status, and the first known cause among its errors."""
+        cause, failing = None, False
+        with self._start(arguments, subprocess.STDOUT) as process:
+            if arguments[0] == "up":
+                self._update = process
+            assert process.stdout
+            for line in process.stdout:
+                _say(line.rstrip())
+                failing |= "error:" in line
+                if failing and (signature := signature_of(line)) and not signature.general:
+                    cause = cause or signature
+        self._update = None
+        self.was_killed |= process.returncode < 0
+        return process.returncode, cause
+
+    @contextlib.contextmanager
+    def stoppable(self) -> Iterator[None]:
+        def stop(*_: object) -> None:
+            first, self.stopped = not self.stopped, True
+            self._stop_file.touch()
+            if first and self._update:
+                self._update.send_signal(signal.SIGINT)
+            with contextlib.suppress(OSError):
+                os.write(sys.stderr.fileno(), b"Stopping. What is being created will finish, and then all is destroyed.\n")
+
+        before = [signal.signal(number, stop) for number in _STOPPING_SIGNALS]
+        try:
+            yield
+        finally:
+            for number, handler in zip(_STOPPING_SIGNALS, before, strict=True):
+                signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""The graph and its diff, with no engine, credentials, plugins or network."""

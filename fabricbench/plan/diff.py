@@ -1,0 +1,109 @@
+"""What `pulumi up` would do to a stack that stands as it was at a git revision."""
+
+import io
+import json
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from fabricbench.errors import BadInputError, EnvironmentFailedError
+from fabricbench.project import Stack
+from fabricbench.replacement import changed_paths, replaces, under
+
+Document = dict[str, Any]
+Action = Literal["create", "update", "replace", "delete"]
+NOTHING: Document = {"resources": [], "pools": {}, "runs": {}}
+_DYNAMIC = "pulumi-python:dynamic"
+
+
+@dataclass(frozen=True)
+class Change:
+    action: Action
+    urn: str
+    type: str
+    name: str
+    # The inputs that cause it. Never their values, which may be secret.
+    paths: tuple[str, ...] = ()
+
+
+def changes(before: Document, after: Document) -> list[Change]:
+    olds, news = ({each["urn"]: each for each in side["resources"] if each["custom"]} for side in (before, after))
+    found = {urn: _change("delete", old) for urn, old in olds.items() if urn not in news}
+    for urn, new in news.items():
+        if change := _compare(olds[urn], new) if urn in olds else _change("create", new):
+            found[urn] = change
+    # A replacement makes its outputs unknown, and so replaces whatever holds them in a fixed input.
+    while knock_on := [each for urn in news.keys() & olds.keys() if (each := _knock_on(news[urn], found))]:
+        found |= {change.urn: change for change in knock_on}
+    return sorted(found.values(), key=lambda change: change.urn)
+
+
+def _change(action: Action, resource: Document, paths: list[str] | None = None) -> Change:
+    return Change(action, resource["urn"], resource["type"], resource["name"], tuple(paths or ()))
+
+
+def _forces_replacement(resource: Document, path: str) -> bool:
+    if resource["type"].startswith(_DYNAMIC):
+        return path == "trigger"
+    if resource["type"].startswith("pulumi:providers:"):
+        return path in ("kubeconfig", "clusterIdentifier")
+    return replaces(resource["type"], path) or under(path, resource["options"].get("replaceOnChanges", []))
+
+
+def _compare(old: Document, new: Document) -> Change | None:
+    ignored = new["options"].get("ignoreChanges", [])
+    paths = [path for path in changed_paths(old["inputs"], new["inputs"]) if not under(path, ignored)]
+    if forcing := [path for path in paths if _forces_replacement(new, path)]:
+        return _change("replace", new, forcing)
+    return _change("update", new, paths) if paths and not new["type"].startswith(_DYNAMIC) else None
+
+
+def _knock_on(resource: Document, found: dict[str, Change]) -> Change | None:
+    def renewed(urns: list[str]) -> bool:
+        return any(urn in found and found[urn].action == "replace" for urn in urns)
+
+    if renewed([resource["urn"]]):
+        return None
+    paths = [key for key, urns in resource["inputDependencies"].items() if renewed(urns) and _forces_replacement(resource, key)]
+    if renewed([urn for urn in resource["dependencies"] if "pulumi:providers:" in urn]):
+        paths.append("provider")
+    return _change("replace", resource, paths) if paths else None
+
+
+def plan_at(revision: str, stack: Stack) -> Document:
+    """The plan by that revision's own code, so that a change to a component shows too."""
+    folder = stack.file.parent
+    if not (commit := _git(folder, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")):
+        raise BadInputError(f"--against {revision}: git knows no such revision in {folder}. Fetch it first.")
+    root = Path(_git(folder, "rev-parse", "--show-toplevel").decode().strip())
+    with tempfile.TemporaryDirectory() as tree:
+        with tarfile.open(fileobj=io.BytesIO(_git(root, "archive", commit.decode().strip()))) as archive:
+            archive.extractall(tree, [member for member in archive if member.isfile()])
+        file = Path(tree, stack.file.resolve().relative_to(root))
+        if not file.exists():
+            return NOTHING
+        program = stack.program.resolve()
+        done = subprocess.run(
+            [sys.executable, "-m", "fabricbench", "plan", str(file), "--json"],
+            cwd=Path(tree, program.relative_to(root)) if program.is_relative_to(root) else file.parent,
+            env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        raise BadInputError(f"The stack cannot be planned as it was at {revision}:\n{done.stderr.strip()[-2000:]}")
+    document: Document = json.loads(done.stdout)
+    return document
+
+
+def _git(folder: Path, *arguments: str) -> bytes:
+    try:
+        done = subprocess.run(["git", *arguments], cwd=folder, capture_output=True)
+    except FileNotFoundError:
+        raise EnvironmentFailedError("--against needs git on PATH.") from None
+    return b"" if done.returncode else done.stdout

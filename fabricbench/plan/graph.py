@@ -1,0 +1,134 @@
+"""Runs the program against a monitor that only takes notes."""
+
+import asyncio
+import contextvars
+import importlib
+import logging
+import sys
+from pathlib import Path
+from typing import Any
+
+import pulumi
+from google.protobuf.json_format import MessageToDict
+from pulumi.runtime import mocks, rpc, settings as runtime
+from pulumi.runtime.stack import wait_for_rpcs
+
+from fabricbench import images, plans
+from fabricbench.costs import pool_price
+from fabricbench.settings import Settings
+from fabricbench.settings.load import PLACEHOLDER_SECRET
+from fabricbench.settings.stack_rules import warnings
+from fabricbench.units import HOUR
+
+UNKNOWN = "[unknown]"
+Document = dict[str, Any]
+
+
+def plan(settings: Settings, program: Path) -> Document:
+    """What `plan --json` prints."""
+    pools = {
+        name: {"machineType": pool.machine.name, "nodes": pool.nodes, "gpus": pool.nodes * pool.machine.gpus, "hourlyCost": pool_price(pool)}
+        for name, pool in settings.pools.items()
+    }
+    runs = {
+        run.name: {
+            "kind": run.kind,
+            "nodes": settings.nodes_of(run),
+            "mostNodeHours": round(settings.nodes_of(run) * plans.holding_limit(run) / HOUR, 2),
+        }
+        for run in settings.runs
+    }
+    return {
+        "stack": settings.stack,
+        "resources": resources(settings, program),
+        "pools": pools if settings.new_cluster else {},
+        "runs": runs,
+        "images": {image: images.mirrored(settings, image) for image in images.pulled_by(settings)},
+        "warnings": list(warnings(settings)),
+    }
+
+
+def resources(settings: Settings, program: Path) -> list[Document]:
+    if str(program) not in sys.path:
+        sys.path.insert(0, str(program))
+    monitor = _Recorder(_Placeholders(settings))
+
+    async def register() -> None:
+        runtime.set_root_resource(None)  # type: ignore[arg-type]
+        quiet = logging.Logger("plan", logging.ERROR)
+        mocks.set_mocks(monitor.mocks, "fabricbench", settings.stack, True, quiet, monitor, "organization")
+        importlib.import_module("stacks").build(settings)
+        await wait_for_rpcs()
+
+    contextvars.copy_context().run(asyncio.run, register())
+    return sorted(monitor.notes, key=lambda resource: resource["urn"])
+
+
+class _Placeholders(pulumi.runtime.Mocks):
+    """Echoes inputs. Whatever only the cloud can tell stays unknown, as in a first preview."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._project = settings.project
+
+    def new_resource(self, args: pulumi.runtime.MockResourceArgs) -> tuple[str, dict[str, Any]]:
+        state = {key: value for key, value in args.inputs.items() if key != "metadata"}
+        if args.typ == "pulumi:pulumi:StackReference":
+            state |= {"outputs": {}, "secretOutputNames": []}
+        if args.typ == "gcp:serviceaccount/account:Account":
+            email = f"{args.inputs['accountId']}@{self._project}.iam.gserviceaccount.com"
+            state |= {"email": email, "member": f"serviceAccount:{email}"}
+        return str(args.inputs.get("name", args.name)), state
+
+    def call(self, args: pulumi.runtime.MockCallArgs) -> tuple[dict[str, Any], None]:
+        return {"number": "PROJECT_NUMBER"}, []  # type: ignore[return-value]
+
+
+class _Recorder(mocks.MockMonitor):
+    def __init__(self, placeholders: pulumi.runtime.Mocks) -> None:
+        super().__init__(placeholders)
+        self.notes: list[Document] = []
+
+    def make_urn(self, parent: str, type_: str, name: str) -> str:
+        """With the whole chain of parent types, as the engine spells it."""
+        ancestors = parent.split("::")[2] + "$" if parent else ""
+        return str(super().make_urn("", ancestors.removeprefix("pulumi:pulumi:Stack$") + type_, name))
+
+    def RegisterResource(self, request: Any) -> Any:
+        response = super().RegisterResource(request)  # type: ignore[no-untyped-call]
+        if request.type != "pulumi:pulumi:Stack":
+            inputs = _plain(MessageToDict(request.object))
+            inputs.pop("__provider", None)
+            options = {
+                "deleteBeforeReplace": request.deleteBeforeReplace,
+                "deletedWith": request.deletedWith,
+                "ignoreChanges": list(request.ignoreChanges),
+                "replaceOnChanges": list(request.replaceOnChanges),
+                "retainOnDelete": request.retainOnDelete,
+            }
+            provider = [request.provider.rpartition("::")[0]] if request.provider else []
+            self.notes.append(
+                {
+                    "urn": response.urn,
+                    "type": request.type,
+                    "name": request.name,
+                    "inputs": inputs,
+                    "dependencies": sorted({*request.dependencies, *provider}),
+                    "inputDependencies": {key: sorted(d.urns) for key, d in sorted(request.propertyDependencies.items()) if d.urns},
+                    "parent": request.parent,
+                    "custom": request.custom,
+                    "options": {key: value for key, value in options.items() if value},
+                }
+            )
+        return response
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        if rpc.is_rpc_secret(value):
+            return PLACEHOLDER_SECRET
+        return {key: _plain(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return UNKNOWN if value == rpc.UNKNOWN else value

@@ -1,0 +1,93 @@
+"""A plan as a tree for the terminal, and its diff as Markdown for a pull request."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from fabricbench.costs import ESTIMATE
+from fabricbench.plan.diff import Change, Document
+from fabricbench.replacement import CLUSTER, NODE_POOL
+from fabricbench.report.grids import Grid
+from fabricbench.report.text import escaped, markdown_table
+from fabricbench.units import count
+
+_MAX_ROWS = 200
+_RUN_RESOURCES = ("Job", "MiniCluster", "SlurmLease")
+
+
+def kind_of(type_: str) -> str:
+    return "Provider" if type_.startswith("pulumi:providers:") else type_.rpartition(":")[2]
+
+
+def to_tree(plan: Document) -> str:
+    by_parent = defaultdict(lambda: defaultdict(list))  # type: ignore[var-annotated]
+    for resource in plan["resources"]:
+        if resource["custom"]:
+            _, _, types, name = resource["parent"].split("::")
+            parent = "Stack" if types == "pulumi:pulumi:Stack" else f"{kind_of(types)} {name}"
+            by_parent[parent][kind_of(resource["type"])].append(resource["name"])
+    total = sum(resource["custom"] for resource in plan["resources"])
+    lines = [f"Stack {plan['stack']}: {count(total, 'resource')}"]
+    for parent, kinds in by_parent.items():
+        lines += [f"  {parent}", *(f"    {kind}: {', '.join(names)}" for kind, names in kinds.items())]
+    lines += ["", *(f"Pool {name}: {pool['nodes']} x {pool['machineType']}, {count(pool['gpus'], 'GPU')}" for name, pool in plan["pools"].items())]
+    if cost := _total(plan, "hourlyCost"):
+        lines.append(f"GPU nodes cost about ${cost:,.0f} an hour ({ESTIMATE}{_unpriced(plan)}).")
+    lines += [f"Run {name}: {_describe(run)}" for name, run in plan["runs"].items()]
+    if plan["images"]:
+        lines += ["", "Images and charts:"]
+        lines += [f"  {image}" + (f" -> {mirror}" if mirror != image else "") for image, mirror in plan["images"].items()]
+    return "\n".join(lines + [f"warning: {warning}" for warning in plan["warnings"]]) + "\n"
+
+
+def to_markdown(before: Document, after: Document, changes: list[Change], revision: str) -> str:
+    lines = [f"## Stack {escaped(after['stack'])} against {escaped(revision)}", ""]
+    if not changes:
+        return "\n".join([*lines, "No changes."]) + "\n"
+    lines += [f"- {line}" for line in (*_losses(changes), *_size(before, after), *_runs(after, changes))]
+    lines += [f"- Warning: {escaped(warning)}" for warning in after["warnings"]]
+    tally = ", ".join(f"{number} to {action}" for action, number in Counter(c.action for c in changes).items())
+    rows = [[c.action, kind_of(c.type), c.name, ", ".join(c.paths[:5])] for c in changes[:_MAX_ROWS]]
+    table = markdown_table(Grid("", ["action", "kind", "name", "because of"], rows, numeric=False))
+    more = [f"\nAnd {len(changes) - _MAX_ROWS} more."] * (len(changes) > _MAX_ROWS)
+    lines += ["", f"<details><summary>{tally}</summary>", "", *table, *more, "", "</details>", ""]
+    lines.append("Made from the files alone: it cannot see drift, changed secrets, or failed runs that are due again.")
+    return "\n".join(lines) + "\n"
+
+
+def _losses(changes: list[Change]) -> Iterator[str]:
+    for change in sorted(changes, key=lambda change: change.type != CLUSTER):
+        is_gpu_pool = change.type == NODE_POOL and ":GpuPool$" in change.urn
+        if change.action in ("replace", "delete") and (change.type == CLUSTER or is_gpu_pool):
+            what = f"GPU pool {escaped(change.name)}" if is_gpu_pool else "The cluster"
+            why = f" ({escaped(', '.join(change.paths))})" if change.paths else ""
+            yield f"**{what} would be {change.action}d**{why}. Its nodes are given up, and may not come back."
+
+
+def _size(before: Document, after: Document) -> Iterator[str]:
+    gpus, cost = ([_total(side, key) for side in (before, after)] for key in ("gpus", "hourlyCost"))
+    if any(gpus):
+        yield f"GPUs: {gpus[0]:.0f} → {gpus[1]:.0f} ({gpus[1] - gpus[0]:+.0f})."
+        change = f"{'-' if cost[1] < cost[0] else '+'}\\${abs(cost[1] - cost[0]):,.0f}"
+        yield f"Cost an hour: about \\${cost[0]:,.0f} → \\${cost[1]:,.0f} ({change}), {ESTIMATE}{_unpriced(after)}."
+
+
+def _runs(after: Document, changes: list[Change]) -> Iterator[str]:
+    started = {c.name for c in changes if kind_of(c.type) in _RUN_RESOURCES and c.action in ("create", "replace")}
+    if not started:
+        yield "No run would start."
+    for name, run in after["runs"].items():
+        if name in started:
+            yield f"Run {escaped(name)} would start: {_describe(run)}."
+
+
+def _describe(run: Document) -> str:
+    return f"{run['kind']} on {count(run['nodes'], 'node')}, at most {run['mostNodeHours']:g} node-hours"
+
+
+def _total(plan: Document, key: str) -> float:
+    return float(sum(pool[key] or 0 for pool in plan["pools"].values()))
+
+
+def _unpriced(plan: Document) -> str:
+    names = [name for name, pool in plan["pools"].items() if pool["hourlyCost"] is None]
+    return f"; no price is known for {', '.join(names)}" if names else ""
