@@ -43,7 +43,13 @@ class Access:
         return metadata
 
     def custom(
-        self, api_version: str, kind: str, name: str, metadata: ObjectMetaArgsDict, spec: Any, opts: pulumi.ResourceOptions
+        self,
+        api_version: str,
+        kind: str,
+        name: str,
+        metadata: ObjectMetaArgsDict,
+        spec: Any,
+        opts: pulumi.ResourceOptions,
     ) -> k8s.apiextensions.CustomResource:
         return k8s.apiextensions.CustomResource(name, api_version, kind, spec, metadata, opts)  # type: ignore[arg-type]
 

@@ -59,7 +59,9 @@ class _KubernetesRun(pulumi.ComponentResource):
 
 
 class JobRun(_KubernetesRun):
-    def __init__(self, turn: Turn, workspace: Workspace, pools: Sequence[pulumi.Resource], pool_names: pulumi.Input[str]) -> None:
+    def __init__(
+        self, turn: Turn, workspace: Workspace, pools: Sequence[pulumi.Resource], pool_names: pulumi.Input[str]
+    ) -> None:
         settings, run = turn.settings, turn.run
         kind = "HealthCheck" if isinstance(run, HealthRun) else "Benchmark"
         super().__init__(f"fabricbench:run:{kind}", turn, workspace, pools)
@@ -108,7 +110,9 @@ class JobRun(_KubernetesRun):
 class MiniCluster(_KubernetesRun):
     attach: list[str] | None = None
 
-    def __init__(self, turn: Turn, workspace: Workspace, pools: Sequence[pulumi.Resource], pool_names: pulumi.Input[str]) -> None:
+    def __init__(
+        self, turn: Turn, workspace: Workspace, pools: Sequence[pulumi.Resource], pool_names: pulumi.Input[str]
+    ) -> None:
         assert isinstance(turn.run, OsuRun)
         super().__init__("fabricbench:run:MiniCluster", turn, workspace, pools)
         spec = self._spec(turn.run, pool_names)

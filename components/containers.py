@@ -59,7 +59,11 @@ def affinity(required: list[Requirement]) -> AffinityArgsDict:
         "node_affinity": {
             "required_during_scheduling_ignored_during_execution": {
                 "node_selector_terms": [
-                    {"match_expressions": [{"key": r["key"], "operator": r["operator"], "values": r["values"]} for r in required]}
+                    {
+                        "match_expressions": [
+                            {"key": r["key"], "operator": r["operator"], "values": r["values"]} for r in required
+                        ]
+                    }
                 ]
             }
         }

@@ -105,7 +105,10 @@ def node_config(settings: Settings, pool: Pool, account: pulumi.Input[str]) -> c
         service_account=account,
         oauth_scopes=SCOPES,
         # Secure boot refuses the kernel modules that the installer DaemonSet builds.
-        shielded_instance_config={"enable_secure_boot": pool.driver != "installer", "enable_integrity_monitoring": True},
+        shielded_instance_config={
+            "enable_secure_boot": pool.driver != "installer",
+            "enable_integrity_monitoring": True,
+        },
         workload_metadata_config={"mode": "GKE_METADATA"},
     )
 

@@ -68,7 +68,9 @@ def annotations(settings: Settings, run: Run) -> dict[str, str]:
     if networks := networks_of(settings, settings.pools_of(run)[0]):
         names = enumerate(("default", *networks))
         found["networking.gke.io/default-interface"] = "eth0"
-        found["networking.gke.io/interfaces"] = json.dumps([{"interfaceName": f"eth{n}", "network": name} for n, name in names])
+        found["networking.gke.io/interfaces"] = json.dumps(
+            [{"interfaceName": f"eth{n}", "network": name} for n, name in names]
+        )
     injected = {}
     if sidecar := transport_of(settings, run).sidecar:
         injected[sidecar.name] = sidecar.devices
@@ -217,7 +219,10 @@ class PodBuilder:
             mounts.append(volumes.scratch("sockets", "/tmp"))
         if isinstance(self._run, NcclRun) and self._run.telemetry:
             attributes = {"bucketName": self._bucket, "mountOptions": f"only-dir={self._settings.stack}/traces"}
-            csi: VolumeArgsDict = {"name": "traces", "csi": {"driver": "gcsfuse.csi.storage.gke.io", "volume_attributes": attributes}}
+            csi: VolumeArgsDict = {
+                "name": "traces",
+                "csi": {"driver": "gcsfuse.csi.storage.gke.io", "volume_attributes": attributes},
+            }
             mounts.append(volumes.mount(csi, TRACES_DIR))
         return mounts
 

@@ -51,7 +51,12 @@ class Summary(pulumi.dynamic.Resource, module="fabricbench", name="Summary"):
     folder: pulumi.Output[str]
 
     def __init__(
-        self, name: str, settings: Settings, results: Sequence[pulumi.Output[str]], run_ids: pulumi.Output[str], bucket: pulumi.Input[str]
+        self,
+        name: str,
+        settings: Settings,
+        results: Sequence[pulumi.Output[str]],
+        run_ids: pulumi.Output[str],
+        bucket: pulumi.Input[str],
     ) -> None:
         where = settings.model_dump_json(include={"stack", "project", "results_dir"})
         props = {"trigger": run_ids, "settings": where, "results": list(results), "bucket": bucket, "folder": None}

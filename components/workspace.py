@@ -29,7 +29,9 @@ class Workspace(pulumi.ComponentResource):
         self.access, self.namespace = access, namespace
         created = k8s.core.v1.Namespace(name, metadata=access.metadata(namespace), opts=access.options(self))
         inside = access.options(self, depends_on=[created])
-        k8s.core.v1.ConfigMap(name, metadata=access.metadata(RUNNER_CONFIG_MAP, namespace), data=runner_files(), opts=inside)
+        k8s.core.v1.ConfigMap(
+            name, metadata=access.metadata(RUNNER_CONFIG_MAP, namespace), data=runner_files(), opts=inside
+        )
         k8s.core.v1.ServiceAccount(
             name,
             metadata=access.metadata(SERVICE_ACCOUNT, namespace),

@@ -10,8 +10,7 @@ PAUSE = "gke.gcr.io/pause:3.8"
 HOST_SHELL = "docker.io/library/ubuntu:22.04"
 PYTHON = "docker.io/library/python:3.12.11-alpine3.22"
 INJECTOR = (
-    "gcr.io/gke-release/nri-device-injector"
-    "@sha256:6e79483d52abdc28454bf186320b10a56b0f117a10e8d65d5c74dbb821a76970"
+    "gcr.io/gke-release/nri-device-injector@sha256:6e79483d52abdc28454bf186320b10a56b0f117a10e8d65d5c74dbb821a76970"
 )
 # Part of the node image, so it is never pulled and never mirrored.
 DRIVER_INSTALLER = "cos-nvidia-installer:fixed"

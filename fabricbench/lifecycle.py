@@ -152,7 +152,9 @@ class _Pulumi:
             if first and self._update:
                 self._update.send_signal(signal.SIGINT)
             with contextlib.suppress(OSError):
-                os.write(sys.stderr.fileno(), b"Stopping. What is being created will finish, and then all is destroyed.\n")
+                os.write(
+                    sys.stderr.fileno(), b"Stopping. What is being created will finish, and then all is destroyed.\n"
+                )
 
         before = [signal.signal(number, stop) for number in _STOPPING_SIGNALS]
         try:

@@ -86,7 +86,9 @@ class GateProvider(ResourceProvider):
     @staticmethod
     def _let_through(props: Props) -> Props:
         runs = json.loads(props["runs"])
-        if refused := [f"{name}: {run['verdict']}. {run['cause']}" for name, run in runs.items() if run["verdict"] != "pass"]:
+        if refused := [
+            f"{name}: {run['verdict']}. {run['cause']}" for name, run in runs.items() if run["verdict"] != "pass"
+        ]:
             _without_traceback()
             raise VerdictError("\n".join(refused))
         return {"runs": props["runs"]}

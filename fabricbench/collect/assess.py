@@ -25,7 +25,7 @@ def assess(recorder: Recorder) -> Log:
         result.context["measured_from"] = launches[0]["time"]
         result.context["measured_until"] = max(event["time"] for event in launches + log.named("exit"))
     if isinstance(run, NcclRun) and run.soak:
-        result.findings += judge_drift(log.tables)
+        result.findings += judge_drift(log.tables, run.max_drift)
     if run.baseline:
         try:
             result.baseline = open_result(run.baseline).tables

@@ -40,7 +40,9 @@ def collect_health(job: Job, required: list[Requirement], run: HealthRun) -> Non
 def policy_for(settings: Settings, run: HealthRun) -> Policy:
     machine = settings.machine_of(run)
     ours = (run.collective, 2, run.min_bytes, run.max_bytes, settings.ranks_per_node(run))
-    published = [f.busbw for f in machine.floors if (f.collective, f.nodes, f.min_bytes, f.max_bytes, machine.gpus) == ours]
+    published = [
+        f.busbw for f in machine.floors if (f.collective, f.nodes, f.min_bytes, f.max_bytes, machine.gpus) == ours
+    ]
     rails = settings.ranks_per_node(run) if machine.transport.rails else 0
     floor = run.min_busbw or next(iter(published), None)
     return Policy(floor, run.pairing, run.second_pass, run.seed, rails if rails > 1 else 0)
@@ -111,7 +113,11 @@ class _Check:
     def _trial(self, number: int, match: Match) -> Trial | None:
         """None if the launch says nothing about the fabric, because a pod or the connection to it was lost."""
         settings, run, pods = self._settings, self._run, [self._turnout.ready[name] for name in match.nodes]
-        launches = plans.launches_for(settings, run, 2) if match.rail is None else [plans.rail_launch(settings, run, match.rail)]
+        launches = (
+            plans.launches_for(settings, run, 2)
+            if match.rail is None
+            else [plans.rail_launch(settings, run, match.rail)]
+        )
         order = Order(hosts=[pod.ip for pod in pods], launches=launches, timeout=run.pair_timeout)
 
         def abandon() -> bool:
@@ -123,7 +129,9 @@ class _Check:
             output = b""
         self._recorder.store.append(f"rounds/{number}/{'+'.join(match.nodes)}.log", output)
         log = parse_bytes(output)
-        findings = [each for each in judge_log(log, settings.machine_of(run)) if each.severity in ("fail", "inconclusive")]
+        findings = [
+            each for each in judge_log(log, settings.machine_of(run)) if each.severity in ("fail", "inconclusive")
+        ]
         if findings and not (self._both_answer(match) and log.named("done")):
             return None
         self._recorder.result.cpu_figures |= log.cpu_figures
@@ -163,7 +171,13 @@ class _Check:
         }
         for name, (state, why) in absent.items():
             valid = state == "busy" and marks.passed_lately(turnout.eligible[name], self._run)
-            node = Node(name=name, verdict="inconclusive", state=state, evidence=[why], next_step="Test it once it can run a pod.")
+            node = Node(
+                name=name,
+                verdict="inconclusive",
+                state=state,
+                evidence=[why],
+                next_step="Test it once it can run a pod.",
+            )
             skipped = Node(name=name, verdict="pass", state="skipped", evidence=["passed within the validity window"])
             result.nodes.append(skipped if valid else node)
         for state in ("busy", "never-started", "lost", "missing"):
@@ -180,4 +194,6 @@ class _Check:
             inventory.list_missing(self._recorder, turnout)
         elif not turnout.eligible and not self._run.only_nodes:
             next_step = f"Run: kubectl label node NODE {HEALTH}-test=true"
-            result.findings.append(Finding(code="no-opt-in", severity="inconclusive", message="No node has opted in.", next_step=next_step))
+            result.findings.append(
+                Finding(code="no-opt-in", severity="inconclusive", message="No node has opted in.", next_step=next_step)
+            )

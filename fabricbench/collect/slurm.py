@@ -41,7 +41,11 @@ class Cluster:
         command, deadline = self.reach(list(argv)), time.monotonic() + seconds
         try:
             process = subprocess.Popen(
-                command, env=own_environment(), stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+                command,
+                env=own_environment(),
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
             )
         except OSError as error:
             raise EnvironmentFailedError(f"Cannot start {command[0]}: {error.strerror}.") from None
@@ -114,7 +118,9 @@ def _allocate(recorder: Recorder, cluster: Cluster, slurm: Slurm, token: str) ->
         cluster.ask("salloc", "--no-shell", *flags, seconds=slurm.wait_limit + _COMMAND_SECONDS)
         (job_id,) = cluster.jobs_tagged(token)
         names = cluster.ask("squeue", "--noheader", f"--jobs={job_id}", "--format=%N").split()[-1]
-        recorder.result.hosts = [Host(name=name) for name in cluster.ask("scontrol", "show", "hostnames", names).split()]
+        recorder.result.hosts = [
+            Host(name=name) for name in cluster.ask("scontrol", "show", "hostnames", names).split()
+        ]
     except EnvironmentFailedError as error:
         message = f"Slurm gave no allocation in {format_duration(time.monotonic() - began)}."
         next_step = "Check the way to the cluster, the partition and the account, or raise slurm.waitLimit."
@@ -134,7 +140,12 @@ def _run(recorder: Recorder, cluster: Cluster, job_id: str) -> None:
     recorder.say(f"measuring in job {job_id}")
     transcript, env = Transcript(partial(recorder.store.append, RUN_LOG), plan["debug_bytes"]), own_environment()
     try:
-        execute(plan, lambda one: launchers.Command(cluster.reach(launchers.srun(plan, one)), env), transcript, stop_if_asked)
+        execute(
+            plan,
+            lambda one: launchers.Command(cluster.reach(launchers.srun(plan, one)), env),
+            transcript,
+            stop_if_asked,
+        )
     except RunnerError as error:
         transcript.event("error", code=error.code, message=str(error))
     transcript.event("done")

@@ -62,7 +62,9 @@ def _node(evidence: Evidence, name: str, unsteady: bool) -> Node:
         rails = "".join(f", on rail {rail}" for rail in _slow_rails(evidence, name))
         partners = named(sorted(evidence.witnesses(name)))
         node.evidence.insert(0, f"{_FAULTS[node.fault]}{rails}: bad with {partners}, each good before and after")
-        node.next_step = "Take it out of use, and have its " + ("NIC on that rail checked." if rails else "host checked.")
+        node.next_step = "Take it out of use, and have its " + (
+            "NIC on that rail checked." if rails else "host checked."
+        )
     elif name in evidence.gone:
         node.state, node.next_step = "lost", "Find out why its pod ended, then test it again."
         node.evidence.insert(0, "went away during the check")

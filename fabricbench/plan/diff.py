@@ -69,7 +69,11 @@ def _knock_on(resource: Document, found: dict[str, Change]) -> Change | None:
 
     if renewed([resource["urn"]]):
         return None
-    paths = [key for key, urns in resource["inputDependencies"].items() if renewed(urns) and _forces_replacement(resource, key)]
+    paths = [
+        key
+        for key, urns in resource["inputDependencies"].items()
+        if renewed(urns) and _forces_replacement(resource, key)
+    ]
     if renewed([urn for urn in resource["dependencies"] if "pulumi:providers:" in urn]):
         paths.append("provider")
     return _change("replace", resource, paths) if paths else None

@@ -10,7 +10,8 @@ from typing import Any
 
 import pulumi
 from google.protobuf.json_format import MessageToDict
-from pulumi.runtime import mocks, rpc, settings as runtime
+from pulumi.runtime import mocks, rpc
+from pulumi.runtime import settings as runtime
 from pulumi.runtime.stack import wait_for_rpcs
 
 from fabricbench import images, plans
@@ -27,7 +28,12 @@ Document = dict[str, Any]
 def plan(settings: Settings, program: Path) -> Document:
     """What `plan --json` prints."""
     pools = {
-        name: {"machineType": pool.machine.name, "nodes": pool.nodes, "gpus": pool.nodes * pool.machine.gpus, "hourlyCost": pool_price(pool)}
+        name: {
+            "machineType": pool.machine.name,
+            "nodes": pool.nodes,
+            "gpus": pool.nodes * pool.machine.gpus,
+            "hourlyCost": pool_price(pool),
+        }
         for name, pool in settings.pools.items()
     }
     runs = {
@@ -113,7 +119,9 @@ class _Recorder(mocks.MockMonitor):
                     "name": request.name,
                     "inputs": inputs,
                     "dependencies": sorted({*request.dependencies, *provider}),
-                    "inputDependencies": {key: sorted(d.urns) for key, d in sorted(request.propertyDependencies.items()) if d.urns},
+                    "inputDependencies": {
+                        key: sorted(d.urns) for key, d in sorted(request.propertyDependencies.items()) if d.urns
+                    },
                     "parent": request.parent,
                     "custom": request.custom,
                     "options": {key: value for key, value in options.items() if value},

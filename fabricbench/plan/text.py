@@ -29,13 +29,21 @@ def to_tree(plan: Document) -> str:
     lines = [f"Stack {plan['stack']}: {count(total, 'resource')}"]
     for parent, kinds in by_parent.items():
         lines += [f"  {parent}", *(f"    {kind}: {', '.join(names)}" for kind, names in kinds.items())]
-    lines += ["", *(f"Pool {name}: {pool['nodes']} x {pool['machineType']}, {count(pool['gpus'], 'GPU')}" for name, pool in plan["pools"].items())]
+    lines += [
+        "",
+        *(
+            f"Pool {name}: {pool['nodes']} x {pool['machineType']}, {count(pool['gpus'], 'GPU')}"
+            for name, pool in plan["pools"].items()
+        ),
+    ]
     if cost := _total(plan, "hourlyCost"):
         lines.append(f"GPU nodes cost about ${cost:,.0f} an hour ({ESTIMATE}{_unpriced(plan)}).")
     lines += [f"Run {name}: {_describe(run)}" for name, run in plan["runs"].items()]
     if plan["images"]:
         lines += ["", "Images and charts:"]
-        lines += [f"  {image}" + (f" -> {mirror}" if mirror != image else "") for image, mirror in plan["images"].items()]
+        lines += [
+            f"  {image}" + (f" -> {mirror}" if mirror != image else "") for image, mirror in plan["images"].items()
+        ]
     return "\n".join(lines + [f"warning: {warning}" for warning in plan["warnings"]]) + "\n"
 
 

@@ -111,7 +111,9 @@ def _pairs(result: Result) -> Figure:
         places = [pair.round + (index * 0.618 % 1 - 0.5) * 0.6 for index, pair in chosen]
         speeds = [pair.busbw or 0 for _, pair in chosen]
         size = 30 if len(pairs) < 100 else 8
-        axes.scatter(places, speeds, s=size, color=colour, marker=marker, label="good" if good else "bad", clip_on=False)
+        axes.scatter(
+            places, speeds, s=size, color=colour, marker=marker, label="good" if good else "bad", clip_on=False
+        )
     floors = [context.get("floor") for context in (result.context, *result.context.get("runs", {}).values())]
     for floor in filter(None, floors):
         axes.axhline(floor, color=_QUIET, linestyle="--", linewidth=1, label=f"pass mark, {floor:.4g} GB/s")

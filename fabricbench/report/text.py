@@ -30,7 +30,9 @@ def to_markdown(result: Result) -> str:
     lines = [f"## Verdict: {result.verdict}", "", escaped(reason(result)), ""]
     lines += [f"{escaped(line)}\n" for line in (CPU_NOTICE * result.cpu_figures, caption(result)) if line]
     for finding in _shown(result):
-        lines.append(f"- **{finding.severity}**: {escaped(f'{_subject(finding)}{finding.message} {finding.next_step}')}")
+        lines.append(
+            f"- **{finding.severity}**: {escaped(f'{_subject(finding)}{finding.message} {finding.next_step}')}"
+        )
         if finding.evidence:
             lines.append(f"  - {escaped(_where(finding) + finding.evidence)}")
     for grid in grids(result):

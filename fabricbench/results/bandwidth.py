@@ -74,7 +74,7 @@ def _against_floor(series: Series, floor: float, figures: list[float], basis: st
     return Finding(code="floor-met", severity="note", message=f"{measured} meets the floor of {floor:g} ({basis}).")
 
 
-def judge_drift(tables: list[Table]) -> Iterator[Finding]:
+def judge_drift(tables: list[Table], max_drift: float) -> Iterator[Finding]:
     """Compares the last third of a soak with the first."""
     for series in series_of(tables):
         figures = series.at_largest_size()
@@ -90,7 +90,7 @@ def judge_drift(tables: list[Table]) -> Iterator[Finding]:
         change = median(late) / median(early) - 1 if median(early) else 0
         message = f"{series.title}: {median(early):.4g} GB/s at first, {median(late):.4g} at the end ({change:+.1%})."
         # Beyond the noise: even the better late repeats are under the worse early ones.
-        if change < -TOLERANCE and sorted(late)[len(late) * 3 // 4] < sorted(early)[len(early) // 4]:
+        if change < -max_drift and sorted(late)[len(late) * 3 // 4] < sorted(early)[len(early) // 4]:
             next_step = "Look for throttling in the GPU readings, then run a health check while it is hot."
             yield Finding(code="drift", message=f"Bandwidth drifted down. {message}", next_step=next_step)
         else:

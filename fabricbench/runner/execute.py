@@ -59,9 +59,7 @@ def _schedule(plan: Plan) -> Iterator[Launch]:
             return
 
 
-def _run(
-    plan: Plan, launch: Launch, command: Command, transcript: Transcript, keep_going: Callable[[], None]
-) -> int:
+def _run(plan: Plan, launch: Launch, command: Command, transcript: Transcript, keep_going: Callable[[], None]) -> int:
     described = {key: value for key, value in launch.items() if key not in ("argv", "env")}
     transcript.event("launch", command="" if plan["secret"] else shlex.join(command.argv), **described)
     try:

@@ -67,9 +67,7 @@ class Run(Section):
     """Separate launches, reported as median and spread."""
     env: Environment = Field(default_factory=dict)
     """Variables for every rank. They win over the vendor's profile."""
-    cpus: Annotated[Text, shaped(r"none|\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-7,32 or none")] | None = (
-        None
-    )
+    cpus: Annotated[Text, shaped(r"none|\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-7,32 or none")] | None = None
     """CPUs to pin the ranks to, or `none`. Without it, those the transport leaves free."""
     image: Image | None = None
     """The image with the binaries; it needs `sshd`, `ssh` and Open MPI. On Slurm, a Pyxis image."""
@@ -138,6 +136,8 @@ class NcclRun(NcclTestsRun):
     """Sweep at 2, 4, 8 and so on nodes up to all of them, taken in topology order."""
     soak: Duration | None = None
     """Keep repeating for this long, and fail if bandwidth drifts down."""
+    max_drift: float = Field(0.05, gt=0, lt=1)
+    """The share of its bandwidth that a soak may lose between its first third and its last."""
     telemetry: bool = False
     """Run each rank under Nsight Systems, with the traces going to the bucket."""
 
@@ -253,6 +253,4 @@ def _name_the_kind(data: Any) -> Any:
     return data
 
 
-AnyRun = Annotated[
-    NcclRun | HealthRun | OsuRun | UccRun, Field(discriminator="kind"), BeforeValidator(_name_the_kind)
-]
+AnyRun = Annotated[NcclRun | HealthRun | OsuRun | UccRun, Field(discriminator="kind"), BeforeValidator(_name_the_kind)]

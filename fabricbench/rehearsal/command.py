@@ -1,0 +1,124 @@
+"""The work of `fabricbench rehearse`."""
+
+import os
+import re
+import shutil
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from fabricbench.errors import BadInputError, EnvironmentFailedError
+from fabricbench.project import Stack
+from fabricbench.rehearsal import layout, tools
+from fabricbench.rehearsal.overrides import scaled_down
+from fabricbench.rehearsal.sandbox import Sandbox
+from fabricbench.results.model import Result
+from fabricbench.settings import Settings, validate
+
+_KEPT_REHEARSALS = 20
+# One line for each finished resource is progress enough. The report is printed at the end.
+_WORTH_SHOWING = re.compile(
+    r" (created|deleted|failed)\b|error|pulumi:pulumi:Stack .* (running|creating) +[a-z][\w-]*: "
+)
+
+
+def rehearse(stack: Stack, slow_node: int | None, missing_nodes: int, keep: bool) -> Result:
+    asked = stack.offline_settings()
+    if not asked.runs:
+        raise BadInputError(f"Stack {stack.name} has no runs to rehearse. Add one under fabricbench:runs.")
+    config, notes = scaled_down(stack.offline_config()[0], asked)
+    settings = validate(config, stack.name)
+    faults = _faults(settings, slow_node, missing_nodes)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sandbox = Sandbox(stack.program, stack.name, config)
+    except EnvironmentFailedError:
+        from fabricbench.plan import graph, text
+
+        _say(text.to_tree(graph.plan(asked, stack.program)))
+        raise
+    with sandbox:
+        _say(f"Rehearsing {stack.name} on CPUs, with these settings changed:", *(f"  {note}" for note in notes))
+        if not settings.slurm:
+            _say(
+                f"Google's provider is a stand-in. The Kubernetes provider is {'real' if sandbox.real_plugin else 'one too'}."
+            )
+        for name, words in faults.items():
+            sandbox.set_fault(name, *words)
+        output = _pulumi(sandbox, "up")
+        folder = sandbox.outputs().get("results")
+        result = _keep_results(sandbox, folder, notes) if folder else None
+        if keep:
+            _hold_open(sandbox, "" if result else output)
+        destroyed = _pulumi(sandbox, "destroy")
+        if left := sandbox.left_in_the_cloud():
+            raise EnvironmentFailedError(f"Destroy left {', '.join(left)}:\n{destroyed[-3000:]}")
+        if not result:
+            raise EnvironmentFailedError(f"The update gave no verdict:\n{output[-3000:]}\n{sandbox.service_log()}")
+    _say(f"Destroyed. Results: {result.context['folder']}\n")
+    return result
+
+
+def _faults(settings: Settings, slow_node: int | None, missing_nodes: int) -> dict[str, list[object]]:
+    nodes = [layout.node_name(name, index) for name, pool in settings.pools.items() for index in range(pool.nodes)]
+    if slow_node is not None and slow_node not in range(len(nodes)):
+        choice = f"Use 0 to {len(nodes) - 1}." if nodes else "It is only for stacks with pools."
+        raise BadInputError(f"--slow-node {slow_node}: the rehearsal has no such node. {choice}")
+    if missing_nodes and missing_nodes not in range(len(nodes) + 1):
+        raise BadInputError(f"--missing-nodes {missing_nodes}: use 0 to {len(nodes)}.")
+    faults: dict[str, list[object]] = {"missing": [missing_nodes]} if missing_nodes else {}
+    if slow_node is not None:
+        faults["slow"] = [nodes[slow_node]]
+    for pool in settings.pools.values():
+        if pool.reservation:
+            faults["reservation"] = [pool.machine.name, len(nodes), 0]
+    return faults
+
+
+def _pulumi(sandbox: Sandbox, command: str) -> str:
+    _say(f"pulumi {command}")
+    lines = []
+    process = sandbox.start("pulumi", command, "--yes", "--skip-preview", "--non-interactive")
+    assert process.stdout
+    for line in process.stdout:
+        lines.append(line)
+        if "Diagnostics:\n" not in lines and _WORTH_SHOWING.search(line) and "error state" not in line:
+            _say(f"  {' '.join(line.split())[:150]}")
+    process.wait()
+    return "".join(lines)
+
+
+def _keep_results(sandbox: Sandbox, folder: str, notes: list[str]) -> Result:
+    """In the cache, since the sandbox goes and the checkout is not ours to write in."""
+    kept = tools.cache() / "rehearsals"
+    shutil.copytree(sandbox.path(layout.PROJECT / "results"), kept, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    for old in sorted(kept.iterdir())[:-_KEPT_REHEARSALS]:
+        shutil.rmtree(old, ignore_errors=True)
+    result = sandbox.result(folder)
+    result.cpu_figures = True
+    result.context |= {"folder": str(kept / Path(folder).name), "overrides": notes}
+    return result
+
+
+def _hold_open(sandbox: Sandbox, output: str) -> None:
+    with tempfile.TemporaryDirectory(prefix="fabricbench-") as folder:
+        enter = Path(folder, "enter")
+        enter.write_text(sandbox.shell_script())
+        enter.chmod(0o700)
+        _say(
+            output,
+            "The cluster is held open. In another terminal:",
+            f"  {enter} kubectl get pods --all-namespaces",
+            f"  {enter} pulumi stack output",
+            f"  {enter}    (a shell)",
+            f"Press Ctrl-C here, or send SIGTERM to {os.getpid()}, to destroy it.",
+        )
+        try:
+            signal.pause()
+        except KeyboardInterrupt:
+            return
+
+
+def _say(*lines: str) -> None:
+    print(*lines, sep="\n", file=sys.stderr, flush=True)

@@ -1,0 +1,161 @@
+"""Stands in for Pulumi's Google provider. It keeps records, and cloud.py turns those into nodes."""
+
+import json
+import secrets
+import time
+from collections.abc import Callable, Iterator
+from functools import cache
+
+from fabricbench.collect import kube
+from fabricbench.rehearsal import layout, records
+from fabricbench.rehearsal.layout import fault
+from fabricbench.rehearsal.plugin import HalfMadeError, Plugin, Props, RefusedError
+from fabricbench.replacement import CLUSTER, NODE_POOL
+
+_WAIT_SECONDS = 120
+_PLENTY = 4096
+
+
+class Google(Plugin):
+    def put(self, type_: str, name: str, inputs: Props, id_: str | None) -> tuple[str, Props]:
+        kind, is_new = type_.rpartition(":")[2], id_ is None
+        filled_in: Props = (
+            {"name": f"{name}-{secrets.token_hex(4)}"} if kind == "Bucket" and "name" not in inputs else {}
+        )
+        own = (inputs | filled_in).get("name") or inputs.get("accountId") or name
+        id_ = id_ or f"projects/{self.config['project']}/{kind.lower()}s/{own}"
+        if is_new and records.exists(id_):
+            raise RefusedError(f"googleapi: Error 409: {id_} already exists")
+        if refusal := next(_refusals(type_, inputs), None):
+            raise RefusedError(f"googleapi: Error 400: {refusal}")
+        records.save(type_, id_, inputs)
+        # Holds the update inside this resource, for tests that end it there.
+        _wait(lambda: f"{kind}/{name}" not in (fault("hold") or ()), "the test")
+        if kind == "Account":
+            email = f"{own}@{self.config['project']}.iam.gserviceaccount.com"
+            filled_in = {"email": email, "member": f"serviceAccount:{email}"}
+        elif type_ == CLUSTER:
+            _wait(lambda: "items" in _kube().get("/apis/networking.gke.io/v1/gkenetworkparamsets"), "the control plane")
+            endpoints = inputs["controlPlaneEndpointsConfig"]
+            dns = {**endpoints["dnsEndpointConfig"], "endpoint": layout.ENDPOINT}
+            filled_in = {"controlPlaneEndpointsConfig": {**endpoints, "dnsEndpointConfig": dns}}
+        elif type_ == NODE_POOL and inputs.get("nodeCount"):
+            if is_new and (fault("stockout") is not None or fault("missing")):
+                raise HalfMadeError(f'NodePool {own} was created in the error state "ERROR"', id_, inputs)
+            # Like the real provider, an update takes a pool as it finds it.
+            if is_new:
+                _wait(lambda: len(_nodes(own, ready=True)) >= inputs["nodeCount"], f"the nodes of {own}")
+        return id_, filled_in
+
+    def remove(self, type_: str, id_: str, state: Props) -> None:
+        if type_ == CLUSTER and state.get("deletionProtection", True):
+            raise RefusedError("Cannot destroy cluster because deletion_protection is set to true")
+        if type_ in (records.NETWORK, records.SUBNET):
+            for other in records.everything():
+                uses = json.dumps([other["inputs"].get(key) for key in ("network", "subnetwork", "networkConfig")])
+                if f'"{id_}"' in uses or f'"{state["name"]}"' in uses:
+                    raise RefusedError(f"googleapi: Error 400: {id_} is already being used by {other['id']}")
+        for pool in records.of_type(NODE_POOL) if type_ == CLUSTER else ():
+            records.remove(pool["id"])
+        records.remove(id_)
+        if type_ == NODE_POOL and records.of_type(CLUSTER) and fault("unreachable") is None:
+            _wait(lambda: not _nodes(state["name"], ready=False), "the nodes to go")
+
+    def exists(self, type_: str, id_: str, state: Props) -> bool:
+        return records.exists(id_)
+
+    def invoke(self, token: str, arguments: Props) -> Props:
+        """A project with room for everything, unless a fault says otherwise."""
+        function = token.rpartition(":")[2]
+        if fault("forbidden") is not None:
+            raise RefusedError("googleapi: Error 403: permission denied")
+        if function == "getCluster" and records.of_type(CLUSTER):
+            return {"nodePools": [_as_looked_up(pool["inputs"]) for pool in records.of_type(NODE_POOL)]}
+        if function.startswith("getReservation") and (reservation := fault("reservation")):
+            machine, size, used_by_others = reservation
+            pools = [pool["inputs"] for pool in records.of_type(NODE_POOL)]
+            in_use = int(used_by_others) + sum(p.get("nodeCount", 0) for p in pools if "values" in json.dumps(p))
+            counts = {**dict.fromkeys(("count", "blockCount", "subBlockCount"), int(size)), "inUseCount": in_use}
+            held = {**counts, "instanceProperties": [{"machineType": machine}]}
+            return {**counts, "specificReservationRequired": True, "specificReservations": [held]}
+        answers: dict[str, Props] = {
+            "getSQuotaInfo": {"dimensionsInfos": [{"details": [{"value": str((fault("quota") or [_PLENTY])[0])}]}]},
+            "getNetworks": {
+                "networks": ["default", *(each["inputs"]["name"] for each in records.of_type(records.NETWORK))]
+            },
+            "getClientConfig": {"accessToken": layout.TOKEN},
+            "getProject": {"number": "123456789012"},
+        }
+        if function not in answers:
+            raise RefusedError(f"googleapi: Error 404: {arguments.get('name')} was not found")
+        return answers[function]
+
+
+def _as_looked_up(pool: Props) -> Props:
+    affinities = [pool["nodeConfig"].get("reservationAffinity", {})]
+    return {
+        "name": pool["name"],
+        "nodeCount": pool.get("nodeCount", 0),
+        "nodeConfigs": [{"reservationAffinities": affinities}],
+    }
+
+
+def _refusals(type_: str, inputs: Props) -> Iterator[str]:
+    """Written from Google's rules and not from our machine table, so that it can disagree with it."""
+    if type_ == "gcp:compute/firewall:Firewall" and any(
+        each["id"] == inputs["network"] and "networkProfile" in each["inputs"] for each in records.everything()
+    ):
+        yield "a RoCE network takes no VPC firewall rules"
+    if type_ != NODE_POOL:
+        return
+    config, autoscaling = inputs["nodeConfig"], inputs.get("autoscaling", {})
+    machine, queued = config["machineType"], "queuedProvisioning" in inputs
+    reserved = config.get("reservationAffinity", {}).get("consumeReservationType") != "NO_RESERVATION"
+    nics = inputs.get("networkConfig", {}).get("additionalNodeNetworkConfigs", [])
+    subnets = {name for each in records.of_type(records.SUBNET) for name in (each["id"], each["inputs"]["name"])}
+    rules = {
+        "the cluster does not exist": not records.of_type(CLUSTER),
+        "a subnetwork does not exist": any(nic["subnetwork"] not in subnets for nic in nics),
+        "node_count and autoscaling exclude each other": "nodeCount" in inputs and autoscaling,
+        "A3 Mega takes exactly eight additional networks": machine.startswith("a3-mega") and len(nics) != 8,
+        "features are not compatible for creating instance": machine.startswith(("g4", "a3-ultra", "a4"))
+        and config["diskType"] != "hyperdisk-balanced",
+        "requires reservation affinity to be set to none": reserved and (config.get("flexStart") or queued),
+        "Spot excludes flex-start and reservations": config.get("spot") and (reserved or config.get("flexStart")),
+        "flex-start needs autoscaling with policy ANY, and no auto-repair": config.get("flexStart")
+        and (autoscaling.get("locationPolicy") != "ANY" or inputs["management"]["autoRepair"]),
+        "a queued pool has no compact placement and no minimum": queued
+        and ("placementPolicy" in inputs or autoscaling.get("totalMinNodeCount")),
+    }
+    yield from (rule for rule, broken in rules.items() if broken)
+
+
+@cache
+def _kube() -> kube.Kube:
+    return kube.Kube(str(layout.KUBECONFIG))
+
+
+def _nodes(pool: str, ready: bool) -> list[Props]:
+    nodes = _kube().items("/api/v1/nodes", labelSelector=f"cloud.google.com/gke-nodepool={pool}")
+    return [
+        node
+        for node in nodes
+        if not ready
+        or any((each["type"], each["status"]) == ("Ready", "True") for each in node["status"]["conditions"])
+    ]
+
+
+def _wait(done: Callable[[], bool], what: str) -> None:
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            if done():
+                return
+        except kube.RefusedError:
+            pass
+        time.sleep(0.1)
+    raise RefusedError(f"timed out waiting for {what}. The logs are under {layout.HOME}; see --keep.")
+
+
+if __name__ == "__main__":
+    Google().serve()

@@ -1,0 +1,40 @@
+"""Where things are inside the sandbox."""
+
+import os
+from pathlib import Path
+
+HOME = Path("/rehearsal")
+PROJECT = HOME / "project"
+# One JSON file for each Google resource that exists.
+CLOUD = HOME / "cloud"
+# One file for each fault that is switched on. Pods see the folder too.
+FAULTS = HOME / "faults"
+BIN = HOME / "bin"
+CERTIFICATE = HOME / "cluster.pem"
+KUBECONFIG = HOME / "kubeconfig"
+IMAGES = HOME / "images.tar"
+BUCKETS = HOME / "buckets"
+READY = HOME / "ready"
+
+STAND_INS = Path(__file__).resolve().with_name("standins")
+SYSTEM_DIRS = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
+GATEWAY = "10.77.0.1"
+ENDPOINT = "gke.rehearsal.test"
+GOOGLE_APIS_PORT = 8080
+TOKEN = "rehearsal"
+
+
+def tools() -> Path:
+    return Path(os.environ["REHEARSAL_TOOLS"])
+
+
+def node_name(pool: str, index: int) -> str:
+    return f"gke-{pool}-{index}"
+
+
+def fault(name: str) -> list[str] | None:
+    """The fault's words, such as the nodes it applies to, or None if it is off."""
+    try:
+        return (FAULTS / name).read_text().split()
+    except FileNotFoundError:
+        return None

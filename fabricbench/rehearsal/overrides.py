@@ -1,0 +1,76 @@
+"""Scales a stack down to what CPUs on one machine can run, and says what it changed."""
+
+import copy
+from typing import Any
+
+from fabricbench.rehearsal import layout
+from fabricbench.settings import HealthRun, NcclRun, OsuRun, Run, Settings
+from fabricbench.units import KIB, MIB
+
+_MAX_NODES = 4
+# Well under a healthy pair of namespaces, and three times what a throttled link carries.
+_HEALTH_FLOOR = 0.015
+_NOT_FOR_STAND_INS = ("image", "binDir", "setup", "baseline", "telemetry", "resources", "minBusbw", "pools")
+
+
+def scaled_down(config: dict[str, Any], settings: Settings) -> tuple[dict[str, Any], list[str]]:
+    """The configuration to rehearse with, and a line for each thing that differs."""
+    new, notes = copy.deepcopy(config), []
+    new.pop("fabricbench:resultsDir", None)
+
+    def change(
+        where: str, before: dict[str, Any], wanted: dict[str, Any], dropped: tuple[str, ...] = ()
+    ) -> dict[str, Any]:
+        after = {key: value for key, value in before.items() if key not in dropped} | wanted
+        changes = [f"{key}={value}" for key, value in wanted.items() if before.get(key) != value]
+        changes += [f"no {key}" for key in dropped if key in before and key not in wanted]
+        notes.extend([f"{where}: {', '.join(changes)}"] if changes else [])
+        return after
+
+    for name, pool in settings.pools.items():
+        nodes = min(pool.nodes, _MAX_NODES)
+        wanted: dict[str, Any] = {"nodes": nodes}
+        if pool.min_nodes:
+            wanted |= {"minNodes": min(pool.min_nodes, max(1, nodes - 1)), "stragglerWait": "20s"}
+        if pool.capacity == "queued":
+            wanted["capacity"] = "flexStart"
+            notes.append(f"pool {name}: Kueue is not installed, so the queue and its admission are not rehearsed")
+        new["fabricbench:pools"][name] = change(f"pool {name}", pool.chosen() | {"nodes": pool.nodes}, wanted)
+    new["fabricbench:runs"] = []
+    for run in settings.runs:
+        chosen = {"kind": run.kind, **run.chosen()}
+        dropped = _NOT_FOR_STAND_INS + (("launcher", "interactive") if isinstance(run, OsuRun) else ())
+        new["fabricbench:runs"].append(change(f"run {run.name}", chosen, _run_overrides(settings, run), dropped))
+        if settings.launcher_of(run) == "flux":
+            notes.append(
+                f"run {run.name}: the Flux Operator is not installed, so the MiniCluster and flux run are not "
+                "rehearsed. It runs as a plain Job, and every variant is the same MPI"
+            )
+    if settings.existing_cluster:
+        ours = {"kubeconfig": str(layout.KUBECONFIG), "context": "rehearsal"}
+        new["fabricbench:existingCluster"] = change("existingCluster", settings.existing_cluster.chosen(), ours)
+    if settings.slurm:
+        theirs = ("ssh", "sshOptions", "wrapper", "partition", "account")
+        new["fabricbench:slurm"] = change("slurm", settings.slurm.chosen(), {}, theirs)
+    return new, notes
+
+
+def _run_overrides(settings: Settings, run: Run) -> dict[str, Any]:
+    most = 2 if settings.slurm else _MAX_NODES * len(run.pool)
+    wanted: dict[str, Any] = {"minBytes": 4 * KIB, "maxBytes": MIB, "warmupIters": 1, "iters": 5, "cpus": "none"}
+    wanted["repeats"] = min(run.repeats, 2)
+    if run.nodes:
+        wanted["nodes"] = min(run.nodes, most)
+    if settings.ranks_per_node(run) > 1:
+        wanted["gpusPerNode"] = 2 if settings.nodes_of(run) == 1 else 1
+    if isinstance(run, HealthRun):
+        wanted |= {"minBytes": 2 * MIB, "maxBytes": 2 * MIB, "iters": 3, "minBusbw": _HEALTH_FLOOR}
+        wanted |= {
+            key: [] for key, names in (("onlyNodes", run.only_nodes), ("excludeNodes", run.exclude_nodes)) if names
+        }
+    if isinstance(run, NcclRun):
+        if any(collective.mask or collective.min_busbw for collective in run.collectives):
+            wanted["collectives"] = list(dict.fromkeys(collective.name for collective in run.collectives))
+        if run.soak:
+            wanted |= {"soak": "1s", "repeats": 6, "minBytes": MIB, "maxDrift": 0.9}
+    return wanted

@@ -1,0 +1,144 @@
+"""Pulumi's provider protocol, as far as the two stand-in providers need it."""
+
+import signal
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import grpc
+from google.protobuf import any_pb2, empty_pb2, json_format, struct_pb2
+from google.rpc import status_pb2
+from pulumi.runtime import proto
+from pulumi.runtime.proto import provider_pb2_grpc
+
+from fabricbench.replacement import changed_paths, replaces
+
+Props = dict[str, Any]
+
+
+class RefusedError(Exception):
+    """What the real service is documented to refuse."""
+
+
+class HalfMadeError(Exception):
+    """The resource exists, and did not become usable."""
+
+    def __init__(self, message: str, id_: str, inputs: Props) -> None:
+        super().__init__(message)
+        self.id, self.inputs = id_, inputs
+
+
+def _props(struct: struct_pb2.Struct) -> Props:
+    return json_format.MessageToDict(struct)
+
+
+def _struct(props: Props) -> struct_pb2.Struct:
+    return json_format.ParseDict(props, struct_pb2.Struct())
+
+
+def _type(request: Any) -> str:
+    return str(request.urn.split("::")[2].rpartition("$")[2])
+
+
+def _answering(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any, Any], Any]:
+    def call(self: Any, request: Any, context: Any) -> Any:
+        try:
+            return method(self, request)
+        except HalfMadeError as error:
+            state, detail = _struct(error.inputs), any_pb2.Any()
+            detail.Pack(
+                proto.ErrorResourceInitFailed(id=error.id, properties=state, inputs=state, reasons=[str(error)])
+            )
+            status = status_pb2.Status(code=grpc.StatusCode.UNKNOWN.value[0], message=str(error), details=[detail])
+            context.set_trailing_metadata([("grpc-status-details-bin", status.SerializeToString())])
+            context.abort(grpc.StatusCode.UNKNOWN, str(error))
+        except Exception as error:
+            context.abort(grpc.StatusCode.UNKNOWN, str(error) or repr(error))
+
+    return call
+
+
+class Plugin(provider_pb2_grpc.ResourceProviderServicer):
+    config: Props
+
+    def put(self, type_: str, name: str, inputs: Props, id_: str | None) -> tuple[str, Props]:
+        """Creates, or with an id updates. Returns the id and what the service filled in."""
+        raise NotImplementedError
+
+    def remove(self, type_: str, id_: str, state: Props) -> None:
+        raise NotImplementedError
+
+    def exists(self, type_: str, id_: str, state: Props) -> bool:
+        raise NotImplementedError
+
+    def invoke(self, token: str, arguments: Props) -> Props:
+        raise RefusedError(f"unknown function {token}")
+
+    def serve(self) -> None:
+        # Pulumi ends its plugins itself, once they have finished what they began.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        server = grpc.server(ThreadPoolExecutor(64))
+        provider_pb2_grpc.add_ResourceProviderServicer_to_server(self, server)  # type: ignore[no-untyped-call]
+        print(server.add_insecure_port("127.0.0.1:0"), flush=True)
+        server.start()
+        server.wait_for_termination()
+
+    @_answering
+    def GetPluginInfo(self, request: Any) -> Any:
+        return proto.PluginInfo()
+
+    @_answering
+    def Configure(self, request: Any) -> Any:
+        self.config = _props(request.args)
+        return proto.ConfigureResponse()
+
+    @_answering
+    def Check(self, request: Any) -> Any:
+        return proto.CheckResponse(inputs=request.news)
+
+    CheckConfig = Check
+
+    @_answering
+    def Diff(self, request: Any) -> Any:
+        paths = list(changed_paths(_props(request.old_inputs), _props(request.news)))
+        forcing = {path.partition(".")[0] for path in paths if replaces(_type(request), path)}
+        return proto.DiffResponse(
+            changes=proto.DiffResponse.DIFF_SOME if paths else proto.DiffResponse.DIFF_NONE,
+            diffs=sorted({path.partition(".")[0] for path in paths}),
+            replaces=sorted(forcing),
+            # Both real providers delete first when the name is explicit and stays.
+            deleteBeforeReplace=bool(forcing) and not {"name", "metadata.name"} & set(paths),
+        )
+
+    DiffConfig = Diff
+
+    @_answering
+    def Create(self, request: Any) -> Any:
+        inputs = _props(request.properties)
+        id_, filled_in = self.put(_type(request), request.urn.rpartition("::")[2], inputs, None)
+        return proto.CreateResponse(id=id_, properties=_struct(inputs | filled_in))
+
+    @_answering
+    def Update(self, request: Any) -> Any:
+        inputs = _props(request.news)
+        _, filled_in = self.put(_type(request), request.urn.rpartition("::")[2], inputs, request.id)
+        return proto.UpdateResponse(properties=_struct(inputs | filled_in))
+
+    @_answering
+    def Read(self, request: Any) -> Any:
+        if not self.exists(_type(request), request.id, _props(request.properties)):
+            return proto.ReadResponse()
+        return proto.ReadResponse(id=request.id, properties=request.properties, inputs=request.inputs)
+
+    @_answering
+    def Delete(self, request: Any) -> Any:
+        self.remove(_type(request), request.id, _props(request.properties))
+        return empty_pb2.Empty()
+
+    @_answering
+    def Invoke(self, request: Any) -> Any:
+        return proto.InvokeResponse(**{"return": _struct(self.invoke(request.tok, _props(request.args)))})  # type: ignore[arg-type]
+
+    @_answering
+    def Cancel(self, request: Any) -> Any:
+        return empty_pb2.Empty()

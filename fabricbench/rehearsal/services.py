@@ -1,0 +1,87 @@
+"""The sandbox's small servers: cluster DNS, and the two Google APIs that are called without the provider."""
+
+import contextlib
+import email.parser
+import json
+import socket
+import struct
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+
+from fabricbench.rehearsal import layout
+from fabricbench.rehearsal.pod_images import wrapper
+
+
+def prepare_sandbox() -> None:
+    for folder in (layout.BIN, layout.CLOUD, layout.FAULTS):
+        folder.mkdir()
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    install("pulumi-resource-gcp", wrapper(sys.executable, "-m fabricbench.rehearsal.google_provider"))
+    server = ThreadingHTTPServer(("127.0.0.1", layout.GOOGLE_APIS_PORT), _GoogleApis)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+
+
+def install(name: str, script: str) -> None:
+    (layout.BIN / name).write_text(script)
+    (layout.BIN / name).chmod(0o755)
+
+
+def serve_dns(kube: Any) -> None:
+    """Answers HOST.SERVICE.NAMESPACE.svc.cluster.local from the Service's endpoints, and forwards nothing."""
+    server = socket.socket(type=socket.SOCK_DGRAM)
+    server.bind((layout.GATEWAY, 53))
+    while True:
+        query, peer = server.recvfrom(512)
+        labels, end = [], 12
+        while length := query[end]:
+            labels.append(query[end + 1 : end + 1 + length].decode().lower())
+            end += 1 + length
+        addresses = []
+        if labels[3:] == ["svc", "cluster", "local"]:
+            host, service, namespace = labels[:3]
+            with contextlib.suppress(Exception):
+                path = f"/apis/discovery.k8s.io/v1/namespaces/{namespace}/endpointslices"
+                slices = kube.items(path, labelSelector=f"kubernetes.io/service-name={service}")
+                endpoints = (endpoint for each in slices for endpoint in each["endpoints"] or ())
+                addresses = [
+                    e["addresses"][0] for e in endpoints if e.get("hostname") == host and e["conditions"]["ready"]
+                ]
+        wants_ipv4 = query[end + 1 : end + 3] == b"\0\1"
+        answers = [
+            struct.pack("!HHHIH", 0xC00C, 1, 1, 0, 4) + socket.inet_aton(each) for each in addresses * wants_ipv4
+        ]
+        flags = 0x8580 if addresses else 0x8583
+        header = query[:2] + struct.pack("!5H", flags, 1, len(answers), 0, 0)
+        server.sendto(header + query[12 : end + 5] + b"".join(answers), peer)
+
+
+class _GoogleApis(BaseHTTPRequestHandler):
+    def do_GET(self) -> None:
+        """Compute's list of reservations."""
+        held = layout.fault("idle-reservation")
+        idle = {"count": "4", "inUseCount": "0", "instanceProperties": {"machineType": "".join(held or ())}}
+        self._answer({"items": [{"name": "idle", "specificReservation": idle}] if held else []})
+
+    def do_POST(self) -> None:
+        """Cloud Storage's multipart upload."""
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        message = email.parser.BytesParser().parsebytes(
+            f"Content-Type: {self.headers['Content-Type']}\r\n\r\n".encode() + body
+        )
+        metadata, content = (part.get_payload(decode=True) for part in message.walk() if not part.is_multipart())
+        assert isinstance(metadata, bytes) and isinstance(content, bytes)
+        path = layout.BUCKETS / self.path.split("/")[5] / json.loads(metadata)["name"]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+        self._answer(json.loads(metadata))
+
+    def _answer(self, document: object) -> None:
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(document).encode())
+
+    def log_message(self, *_: Any) -> None:
+        pass

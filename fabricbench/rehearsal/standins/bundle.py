@@ -1,0 +1,26 @@
+"""Edits a container's OCI spec before runc reads it."""
+
+import json
+import os
+import sys
+
+path = f"{sys.argv[sys.argv.index('--bundle') + 1]}/config.json"
+with open(path) as file:  # noqa: PTH123
+    spec = json.load(file)
+
+spec["process"]["user"].pop("additionalGids", None)
+spec["linux"].pop("resources", None)
+spec["linux"]["namespaces"] = [each for each in spec["linux"]["namespaces"] if each["type"] != "cgroup"]
+mounts = [mount for mount in spec["mounts"] if mount.get("type") != "cgroup"]
+for mount in mounts:
+    mount["options"] = [option for option in mount.get("options", []) if option != "gid=5"]
+
+# What the stand-in images link to.
+tools = os.environ["REHEARSAL_TOOLS"]
+shared = {tools: tools, f"{os.environ['HOME']}/faults": "/.faults"}
+shared |= {path: f"/.host{path}" for path in map(os.path.realpath, ("/usr", "/bin", "/sbin", "/lib", "/lib64"))}
+binds = [{"source": source, "destination": at, "type": "bind", "options": ["rbind"]} for source, at in shared.items()]
+spec["mounts"] = binds + mounts
+
+with open(path, "w") as file:  # noqa: PTH123
+    json.dump(spec, file)
