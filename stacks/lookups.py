@@ -147,7 +147,7 @@ def _gpu_quota(settings: Settings, accelerator: str, preemptible: bool, wanted: 
     where = {"region": settings.region, "gpu_family": family.replace("-", "_")}
     limit = _quota(str(settings.project), f"{quota}-per-project-region", where)
     if 0 <= limit < wanted:
-        yield f"The stack needs {wanted} {accelerator} in {settings.region}, and the {quota} quota is {limit}. Raise it first."
+        yield f"The stack needs {wanted} {accelerator} in {settings.region}, and quota {quota} is {limit}. Raise it."
 
 
 def _quota(project: str, quota_id: str, where: dict[str, str]) -> int:

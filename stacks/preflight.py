@@ -8,7 +8,7 @@ from pathlib import Path
 import pulumi
 
 from components.cluster import AUTH_PLUGIN
-from fabricbench.errors import BadInputError
+from fabricbench.errors import BadInputError, suggest
 from fabricbench.results.files import open_result
 from fabricbench.settings import Settings
 from fabricbench.settings.stack_rules import warnings
@@ -58,4 +58,4 @@ def _kubeconfig_problems(path: str | None, context: str) -> Iterator[str]:
             yield f"fabricbench:existingCluster.kubeconfig: {path} does not exist. Correct the path."
         return
     if context not in contexts:
-        yield f"fabricbench:existingCluster.context: {context} is not in the kubeconfig. Use one of: {', '.join(contexts)}."
+        yield f"fabricbench:existingCluster.context: {context} is not in the kubeconfig. {suggest(context, contexts)}"

@@ -14,7 +14,7 @@ from fabricbench.placement import GPU, POOL_LABEL
 from fabricbench.rehearsal import layout, records, services
 from fabricbench.rehearsal.control_plane import ControlPlane, write_credentials
 from fabricbench.rehearsal.layout import fault
-from fabricbench.rehearsal.nodes import Node, Shape, ip
+from fabricbench.rehearsal.nodes import Node, Shape
 from fabricbench.rehearsal.pod_images import wrapper, write_archive
 from fabricbench.replacement import CLUSTER, NODE_POOL
 
@@ -168,8 +168,6 @@ def _nodes_of(name: str, pool: PoolShape, delivered: int) -> list[Shape]:
 def main() -> None:
     spec = json.loads(sys.argv[1])
     services.prepare_sandbox()
-    ip("link add cluster up type bridge")
-    ip(f"address add {layout.GATEWAY}/24 dev cluster")
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     write_credentials()
     write_archive(spec["images"], layout.IMAGES)

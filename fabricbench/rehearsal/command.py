@@ -17,9 +17,9 @@ from fabricbench.results.model import Result
 from fabricbench.settings import Settings, validate
 
 _KEPT_REHEARSALS = 20
-# One line for each finished resource is progress enough. The report is printed at the end.
+# The main resources, and what the collectors say. The report is printed at the end.
 _WORTH_SHOWING = re.compile(
-    r" (created|deleted|failed)\b|error|pulumi:pulumi:Stack .* (running|creating) +[a-z][\w-]*: "
+    r"(Cluster|NodePool|DaemonSet|Job|Lease|Collector) \S+ (creat|delet)ed|:Stack \S+ \w+ \(\d+s\) [a-z][\w-]*: (?!update)"
 )
 
 
@@ -41,9 +41,8 @@ def rehearse(stack: Stack, slow_node: int | None, missing_nodes: int, keep: bool
     with sandbox:
         _say(f"Rehearsing {stack.name} on CPUs, with these settings changed:", *(f"  {note}" for note in notes))
         if not settings.slurm:
-            _say(
-                f"Google's provider is a stand-in. The Kubernetes provider is {'real' if sandbox.real_plugin else 'one too'}."
-            )
+            kubernetes = "the real plugin" if sandbox.real_plugin else "one too"
+            _say(f"Google's provider is a stand-in, and the Kubernetes provider is {kubernetes}.")
         for name, words in faults.items():
             sandbox.set_fault(name, *words)
         output = _pulumi(sandbox, "up")
@@ -83,8 +82,8 @@ def _pulumi(sandbox: Sandbox, command: str) -> str:
     assert process.stdout
     for line in process.stdout:
         lines.append(line)
-        if "Diagnostics:\n" not in lines and _WORTH_SHOWING.search(line) and "error state" not in line:
-            _say(f"  {' '.join(line.split())[:150]}")
+        if "Diagnostics:\n" not in lines and _WORTH_SHOWING.search(line):
+            _say("  " + re.sub(r".*:Stack .*?\) ", "", " ".join(line.split()))[:150])
     process.wait()
     return "".join(lines)
 

@@ -39,7 +39,7 @@ _WRITABLE = (
 _ETC = {
     "passwd": f"root:x:0:0::{HOME}:/bin/sh\nuser:x:1000:1000::{HOME}:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n",
     "group": "root:x:0:\nuser:x:1000:\nnogroup:x:65534:\n",
-    "hosts": f"127.0.0.1 localhost rehearsal\n{GATEWAY} {ENDPOINT}\n",
+    "hosts": f"127.0.0.1 localhost rehearsal node0 node1\n{GATEWAY} {ENDPOINT}\n",
     # No DNS: no name outside resolves, just as no address outside is routed.
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
     "resolv.conf": "",

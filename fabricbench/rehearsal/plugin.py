@@ -78,7 +78,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         # Pulumi ends its plugins itself, once they have finished what they began.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         server = grpc.server(ThreadPoolExecutor(64))
-        provider_pb2_grpc.add_ResourceProviderServicer_to_server(self, server)  # type: ignore[no-untyped-call]
+        provider_pb2_grpc.add_ResourceProviderServicer_to_server(self, server)
         print(server.add_insecure_port("127.0.0.1:0"), flush=True)
         server.start()
         server.wait_for_termination()
@@ -96,7 +96,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
     def Check(self, request: Any) -> Any:
         return proto.CheckResponse(inputs=request.news)
 
-    CheckConfig = Check
+    CheckConfig = Check  # type: ignore[assignment]
 
     @_answering
     def Diff(self, request: Any) -> Any:
@@ -110,7 +110,7 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
             deleteBeforeReplace=bool(forcing) and not {"name", "metadata.name"} & set(paths),
         )
 
-    DiffConfig = Diff
+    DiffConfig = Diff  # type: ignore[assignment]
 
     @_answering
     def Create(self, request: Any) -> Any:

@@ -33,8 +33,8 @@ class Sandbox:
     def __init__(self, program: Path, stack: str, config: dict[str, Any], also_share: tuple[Path, ...] = ()) -> None:
         tools.check_machine()
         self.stack, settings = stack, validate(config, stack)
-        prefix = tools.conda_environment(tools.SLURM if settings.slurm else tools.KUBERNETES)
-        folders = [tools.pulumi_dir(), *([] if settings.slurm else [tools.containerd_dir()])]
+        prefix = tools.conda_environment(tools.MPI if settings.slurm else tools.KUBERNETES)
+        folders = [tools.pulumi_dir(), tools.slurm_dir() / "usr" if settings.slurm else tools.containerd_dir()]
         self.real_plugin = None if settings.slurm else tools.kubernetes_plugin()
         self._env = _environment(prefix, folders)
         package = Path(fabricbench.__file__).resolve().parent
@@ -48,6 +48,7 @@ class Sandbox:
         spec = {
             "service": f"fabricbench.rehearsal.{'slurm' if settings.slurm else 'cloud'}",
             "shared": [str(each) for path in shared for each in {path, path.resolve()}],
+            "slurm": str(folders[1]),
             "plugin": str(self.real_plugin or ""),
             "images": roles_of(settings),
             "pools": _pools_already_there(settings),
@@ -176,7 +177,6 @@ def _environment(prefix: Path, folders: list[Path]) -> dict[str, str]:
         *folders[1:],
         tools.SYSTEM_PATH,
         prefix / "bin",
-        prefix / "sbin",
     ]
     return {
         "PATH": ":".join(map(str, path)),

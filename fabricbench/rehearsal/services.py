@@ -5,20 +5,22 @@ import email.parser
 import json
 import socket
 import struct
-import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 from fabricbench.rehearsal import layout
+from fabricbench.rehearsal.nodes import ip
 from fabricbench.rehearsal.pod_images import wrapper
 
 
 def prepare_sandbox() -> None:
     for folder in (layout.BIN, layout.CLOUD, layout.FAULTS):
         folder.mkdir()
-    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    ip("link set lo up")
+    ip("link add cluster up type bridge")
+    ip(f"address add {layout.GATEWAY}/24 dev cluster")
     install("pulumi-resource-gcp", wrapper(sys.executable, "-m fabricbench.rehearsal.google_provider"))
     server = ThreadingHTTPServer(("127.0.0.1", layout.GOOGLE_APIS_PORT), _GoogleApis)
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -1,7 +1,10 @@
 """A real two-node Slurm cluster, with a login node that answers ssh."""
 
+import json
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 from fabricbench.rehearsal import layout, services
 from fabricbench.rehearsal.layout import HOME
@@ -30,26 +33,42 @@ MailProg=/bin/true
 KillWait=2
 ReturnToService=2
 StateSaveLocation={HOME}/slurm
+TmpFS={HOME}/slurm/%n
 SlurmdSpoolDir={HOME}/slurm/%n
 SlurmctldPidFile={HOME}/slurm/controller.pid
 SlurmdPidFile={HOME}/slurm/%n.pid
 SlurmctldLogFile={HOME}/slurm/controller.log
 SlurmdLogFile={HOME}/slurm/%n.log
-NodeName=node[0-1] NodeHostname=rehearsal NodeAddr=127.0.0.1 Port=[7001-7002] CPUs=2 Gres=gpu:1
+NodeName=node[0-1] NodeAddr=127.0.0.1,127.0.0.1 Port=[7001-7002] CPUs=2 Gres=gpu:1
 PartitionName=main Nodes=ALL Default=YES State=UP
 """
+
+
+def _lay_over_usr(unpacked: Path) -> None:
+    """Slurm has /usr compiled in. The links are those that installing it would have made."""
+    links = HOME / "links"
+    (links / "sbin").mkdir(parents=True)
+    for name in ("slurmctld", "slurmd", "slurmstepd"):
+        if (unpacked / f"sbin/{name}-wlm").exists():
+            (links / "sbin" / name).symlink_to(f"{name}-wlm")
+    (pmix := links / "lib/x86_64-linux-gnu/pmix2/lib").mkdir(parents=True)
+    (pmix / "libpmix.so").symlink_to("libpmix.so.2")
+    subprocess.run(
+        ["mount", "-n", "-t", "overlay", "-o", f"lowerdir={links}:{unpacked}:/usr", "slurm", "/usr"], check=True
+    )
 
 
 def main() -> None:
     services.prepare_sandbox()
     tools = layout.tools()
+    _lay_over_usr(Path(json.loads(sys.argv[1])["slurm"]))
     (HOME / "slurm").mkdir()
     (HOME / "slurm.conf").write_text(_CONFIGURATION)
     # Slurm hands out a device file for each GPU, and never looks inside.
     (HOME / "gres.conf").write_text("Name=gpu File=/dev/zero\n")
+    mpi = [f"{name}={value}" for name, value in MPI_ENV.items()]
     for name in _CLIENTS:
-        mpi = (f"{key}={value}" for key, value in MPI_ENV.items())
-        services.install(name, wrapper("env", f"SLURM_CONF={HOME}/slurm.conf", *mpi, *_AS_USER, tools / "bin" / name))
+        services.install(name, wrapper("env", f"SLURM_CONF={HOME}/slurm.conf", *mpi, *_AS_USER, f"/usr/bin/{name}"))
     for name in (*(f"{each}_perf" for each in NCCL_COLLECTIVES), *OSU_BENCHMARKS, "ucc_perftest"):
         services.install(name, benchmark_program())
     subprocess.run([tools / "bin/ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", SSH_KEY], check=True)
@@ -71,10 +90,12 @@ def main() -> None:
             str(SSH_PORT),
             *(f"-o{each}" for each in sshd),
         ],
-        [tools / "sbin/slurmctld", "-D"],
-        *([tools / "sbin/slurmd", "-D", "-N", node] for node in NODES),
+        ["/usr/sbin/slurmctld", "-D"],
     ]
     processes = [subprocess.Popen([*_AS_USER, *map(str, argv)]) for argv in daemons]
+    for node in NODES:
+        daemon = f"hostname {node}; exec {' '.join(_AS_USER)} /usr/sbin/slurmd -D -N {node}"
+        processes.append(subprocess.Popen(["unshare", "--uts", "sh", "-c", daemon]))
     while all(process.poll() is None for process in processes):
         if not layout.READY.exists():
             idle = subprocess.run(

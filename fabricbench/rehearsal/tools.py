@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -17,16 +18,9 @@ from fabricbench.errors import EnvironmentFailedError
 from fabricbench.settings.fields import digest
 
 PULUMI = ("pulumi-core=3.125.0", "pulumi-sdk-python=3.125.0")
-_MPI = ("openmpi=5.0.11", "mpi4py=4.1.2", "python=3.12", "openssh=10.5p1")
-KUBERNETES = (
-    "kubernetes-server=1.34.3",
-    "kubernetes-client=1.34.3",
-    "etcd=3.4.16",
-    "runc=1.4.1",
-    "cni-plugins=1.3.0",
-    *_MPI,
-)
-SLURM = ("slurm=22.05.9", *_MPI)
+MPI = ("openmpi=5.0.11", "mpi4py=4.1.2", "python=3.12", "openssh=10.5p1")
+_CLUSTER = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16", "runc=1.4.1", "cni-plugins=1.3.0")
+KUBERNETES = (*_CLUSTER, *MPI)
 KUBERNETES_PLUGIN = "pulumi-resource-kubernetes"
 
 _FROM_THE_SYSTEM = {
@@ -79,26 +73,41 @@ def containerd_dir() -> Path:
         folder = Path(found).resolve().parent
         if (folder / "ctr").exists() and (folder / "containerd-shim-runc-v2").exists():
             return folder
+    return _unpacked("containerd") / "usr/bin"
+
+
+def slurm_dir() -> Path:
+    """From the distribution, because conda-forge's build has no PMIx and cannot load its own plugins."""
+    return _unpacked("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "libpmix2")
+
+
+def _unpacked(*packages: str) -> Path:
+    """The distribution's packages, and whatever they need that this machine lacks."""
     if not shutil.which("apt-get"):
-        raise EnvironmentFailedError("The rehearsal needs containerd on PATH. Install your distribution's package.")
-    return _cached("containerd", "containerd from the distribution", _unpack_containerd) / "usr/bin"
+        raise EnvironmentFailedError(f"The rehearsal needs {packages[0]}, and can fetch it only on Debian or Ubuntu.")
 
+    def unpack(prefix: Path) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
 
-def _unpack_containerd(prefix: Path) -> None:
-    with tempfile.TemporaryDirectory() as scratch:
+            def run(*argv: str) -> str:
+                return subprocess.run(argv, cwd=scratch, check=True, capture_output=True).stdout.decode()
 
-        def run(*argv: str) -> None:
-            subprocess.run(argv, cwd=scratch, check=True, capture_output=True)
+            def download(*options: str) -> None:
+                steps = run("apt-get", *options, "install", "--simulate", "--no-install-recommends", *packages)
+                run("apt-get", *options, "download", *re.findall(r"^Inst (\S+)", steps, re.MULTILINE), packages[0])
 
-        try:
-            run("apt-get", "download", "containerd")
-        except subprocess.CalledProcessError:
-            # The system's package lists are missing or stale, and only root may refresh them. Keep our own.
-            Path(scratch, "partial").mkdir()
-            own = (f"-oDir::State::Lists={scratch}", "-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=")
-            run("apt-get", *own, "update")
-            run("apt-get", *own, "download", "containerd")
-        run("dpkg-deb", "--extract", str(next(Path(scratch).glob("*.deb"))), str(prefix))
+            try:
+                download()
+            except subprocess.CalledProcessError:
+                # The system's package lists are missing or stale, and only root may refresh them. Keep our own.
+                Path(scratch, "partial").mkdir()
+                own = (f"-oDir::State::Lists={scratch}", "-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=")
+                run("apt-get", *own, "update")
+                download(*own)
+            for package in Path(scratch).glob("*.deb"):
+                run("dpkg-deb", "--extract", str(package), str(prefix))
+
+    return _cached(packages[0], f"{', '.join(packages)} from the distribution", unpack)
 
 
 def kubernetes_plugin() -> Path | None:

@@ -5,7 +5,7 @@ from statistics import fmean, median
 
 from fabricbench.machines import Floor, Machine
 from fabricbench.results.model import Finding, Table
-from fabricbench.results.series import UNITS, Series, likeness, series_of
+from fabricbench.results.series import UNITS, Metric, Series, likeness, series_of
 from fabricbench.units import count, format_size
 
 # The least change that counts. Where repeats are noisier than this, their own spread is used.
@@ -135,7 +135,7 @@ def counterpart(series: Series, others: list[Series]) -> Series | None:
 
 def _regression(series: Series, before: Series) -> Finding | None:
     # Times keep their digits where a small message's bandwidth prints as 0.00.
-    metric = "mb_per_s" if series.metric == "mb_per_s" else "time_us"
+    metric: Metric = "mb_per_s" if series.metric == "mb_per_s" else "time_us"
     now, then = series.by_size(metric), before.by_size(metric)
     sizes = [size for size in now if size and size in then and now[size].median and then[size].median]
     if not sizes:

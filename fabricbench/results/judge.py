@@ -6,6 +6,7 @@ from fabricbench.machines import Machine
 from fabricbench.results.lines import Line
 from fabricbench.results.model import Finding, Table
 from fabricbench.results.parse import Event, Log, Section
+from fabricbench.results.signatures import SAYS_ERROR
 from fabricbench.units import count, format_size
 
 _RUNNER_ADVICE = {
@@ -30,7 +31,7 @@ def judge_log(log: Log, machine: Machine | None) -> list[Finding]:
         findings += [each for each in found if section is not stopped or each.code not in _AFTERMATH]
     if log.events and not log.named("done"):
         findings.append(_cut_short("The runner's log ends before the run did.", None))
-    if not log.tables and not any(finding.severity == "fail" for finding in findings):
+    if not log.tables and all(finding.severity == "warning" for finding in findings):
         findings.append(
             Finding(
                 code="no-table",
@@ -61,7 +62,7 @@ def judge_section(section: Section, machine: Machine | None) -> Iterator[Finding
         if launch:
             yield from _as_launched(table, launch)
     finished = bool(section.tables) and all(table.complete for table in section.tables)
-    causes = list(_causes(section, finished and section.exit_code == 0))
+    causes = list(_causes(section, finished and not section.exit_code))
     yield from causes
     explained = any(cause.severity in ("fail", "inconclusive") for cause in causes)
     if section.exit_code and not explained:
@@ -88,8 +89,7 @@ def judge_section(section: Section, machine: Machine | None) -> Iterator[Finding
 def _causes(section: Section, ended_well: bool) -> Iterator[Finding]:
     """The earliest specific cause, else the earliest general one. Wrong values and warnings always show."""
     errors = [signature for signature in section.matches if signature.severity != "warning"]
-    # A launch that is known to have ended well is not failed for a line that merely says "error".
-    doubtful = [signature for signature in errors if ended_well and signature.code == "unknown-error"]
+    doubtful = [SAYS_ERROR] if ended_well else []
     ranked = sorted((each for each in errors if each not in doubtful), key=lambda each: each.general)
     for signature, line in section.matches.items():
         finding = signature.finding(line.number, line.text)

@@ -28,7 +28,7 @@ def from_nccl_json(document: dict[str, Any]) -> Log:
     log = Log(versions={"NCCL": str(document.get("nccl_version", ""))})
     section = log.sections[0]
     section.tables.append(table)
-    errors = [f"Error: {error}" for error in document.get("errors") or () if error]
+    errors = [f"Test NCCL failure: {error}" for error in document.get("errors") or () if error]
     if out_of_bounds := document.get("out_of_bounds", {}).get("count"):
         errors.append(f"Out of bounds values : {int(out_of_bounds)} FAILED")
     for error in errors:

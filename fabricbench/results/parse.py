@@ -97,7 +97,7 @@ class _Parser:
                     self._diagnose(text, line)
                 return
         self._section.last_line = line
-        self._diagnose(text, line)
+        self._diagnose(line.text, line)
 
     def end_section(self) -> None:
         self._section.headless |= bool(self._preamble.ranks or self._preamble.benchmark)

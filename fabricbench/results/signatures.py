@@ -122,7 +122,7 @@ _NODE = (
     ),
     Signature(
         "missing-program",
-        r"^(?:env|taskset): .{1,300}No such file|command not found|execve\(\): .{0,300}No such file",
+        r"\b(?:env|taskset): .{1,300}No such file|command not found|execve\(\): .{0,300}No such file",
         "A program is not where it was expected.",
         "Set binDir or image.",
     ),
@@ -289,18 +289,25 @@ _GENERAL = tuple(
         (
             "unknown-error",
             r"Test (?:NCCL|CUDA) failure|(?:UCX|UCC|TL_\w+)\s+ERROR|MPI_ABORT was invoked|s(?:run|alloc): error"
-            r"|exited (?:with non-zero|on signal|with exit code)|job\.exception|Traceback \(most recent"
-            r"|^\s*(?:[Ee]rror|ERROR|FATAL|Fatal error|Killed|Aborted)\b",
+            r"|exited (?:with non-zero|on signal|with exit code)|job\.exception|Traceback \(most recent",
             "The run reported an error that is not in the table of known ones.",
             "Read the quoted line and those before it.",
         ),
     )
 )
 
+# Logs of healthy runs hold such lines too, so this is only a warning where every table is whole.
+SAYS_ERROR = Signature(
+    "unknown-error",
+    r"\b(?:[Ee]rror:|ERROR\b|FATAL\b|[Ff]atal error|Killed\b|Aborted\b)",
+    "The log has an error that is not in the table of known ones.",
+    "Read the quoted line and those before it.",
+    general=True,
+)
 # NCCL also warns about things that it then works around, so this never fails a run that finished.
 _WARNING = Signature("nccl-warning", r"NCCL WARN", "NCCL printed a warning.", "Read the quoted line.", "warning")
 
-SIGNATURES = (*_CLOUD, *_NODE, *_NCCL, *_LAUNCHER, *_GENERAL, _WARNING)
+SIGNATURES = (*_CLOUD, *_NODE, *_NCCL, *_LAUNCHER, *_GENERAL, SAYS_ERROR, _WARNING)
 _COMPILED = [(re.compile(signature.pattern), signature) for signature in SIGNATURES]
 
 

@@ -77,7 +77,8 @@ def validate(config: Mapping[str, Any], stack: str, *, runs_hold_secrets: bool =
 
 def read_stack_file(path: Path) -> tuple[dict[str, Any], bool]:
     """A stack file's configuration, and whether its runs hold secrets. Secrets become a placeholder."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     try:
         with path.open("rb") as file:

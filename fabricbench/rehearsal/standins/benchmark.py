@@ -128,9 +128,8 @@ def osu() -> None:
     if NAME != "osu_allreduce" and WORLD.size != 2:
         sys.exit("This test requires exactly two processes")
     title = {"osu_latency": "Latency", "osu_bw": "Bandwidth", "osu_allreduce": "Allreduce Latency"}[NAME]
-    say(
-        f"# {DEVICE}\n# OSU MPI {title} Test\n# Size       {'Bandwidth (MB/s)' if NAME == 'osu_bw' else 'Avg Latency(us)'}"
-    )
+    column = "Bandwidth (MB/s)" if NAME == "osu_bw" else "Avg Latency(us)"
+    say(f"# {DEVICE}\n# OSU MPI {title} Test\n# Size       {column}")
     first, last = map(int, options["-m"].split(":"))
     for size in doubling(first, last, 2):
 
