@@ -1,12 +1,11 @@
 """Who took part: each node's identity and GPUs, and the nodes that are at fault or never came."""
 
-import contextlib
 from collections.abc import Iterable
 
 from fabricbench.collect.gather import Turnout
 from fabricbench.collect.job import Job, Pod, in_parallel
 from fabricbench.collect.kube import ExecLostError
-from fabricbench.collect.recorder import Recorder
+from fabricbench.collect.recorder import HaltError, Recorder
 from fabricbench.results.gpus import gpu_faults, parse_gpus
 from fabricbench.results.model import Finding, Node
 from fabricbench.results.parse import Event, parse_bytes
@@ -19,14 +18,19 @@ _BEHAVIOURS = {"slow": "PERFORMANCE", "wrong": "SDC"}
 def read_gpus(job: Job, pods: Iterable[Pod], moment: str) -> dict[str, list[str]]:
     """Reads every node's GPUs into the result, and returns what is wrong with them, by node."""
 
-    def read(pod: Pod) -> list[Event]:
-        with contextlib.suppress(ExecLostError):
-            output = job.call(pod, "gpus")
-            job.recorder.store.append(f"gpus-{moment}.log", output)
-            return parse_bytes(output).named("gpus")
-        return []
+    def read(pod: Pod) -> bytes | ExecLostError:
+        try:
+            return job.call(pod, "gpus")
+        except ExecLostError as error:
+            return error
 
-    events = [event for events in in_parallel(read, pods) for event in events]
+    answers = in_parallel(read, pods)
+    output = b"".join(answer for answer in answers if isinstance(answer, bytes))
+    job.recorder.store.append(f"gpus-{moment}.log", output)
+    events = parse_bytes(output).named("gpus")
+    if answers and not events:
+        next_step = "Check that you may use pods/exec in the stack's namespace."
+        raise HaltError("exec-failed", "No command ran in any pod.", next_step, evidence=str(answers[0]))
     return record_gpus(job.recorder, events, moment)
 
 

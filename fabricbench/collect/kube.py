@@ -36,12 +36,13 @@ class Kube:
         self._configuration, self._patience = client.Configuration(), patience
         arguments = {"context": context or None, "client_configuration": self._configuration}
         if kubeconfig.startswith("{"):
-            config.load_kube_config_from_dict(json.loads(kubeconfig), **arguments)
+            document = json.loads(kubeconfig)
+            # The DNS endpoint has a public certificate. The library's two transports would look for roots apart.
+            roots = os.environ.get("SSL_CERT_FILE") or certifi.where()
+            document["clusters"][0]["cluster"].setdefault("certificate-authority", roots)
+            config.load_kube_config_from_dict(document, **arguments)
         else:
             config.load_kube_config(kubeconfig or None, persist_config=False, **arguments)
-        # The DNS endpoint has a public certificate. The library's two transports would look for roots apart.
-        roots = os.environ.get("SSL_CERT_FILE") or certifi.where()
-        self._configuration.ssl_ca_cert = self._configuration.ssl_ca_cert or roots
         self._configuration.connection_pool_maxsize = 32
         self._configuration.retries = False
         self._client = client.ApiClient(self._configuration)

@@ -172,9 +172,8 @@ def _environment(prefix: Path, folders: list[Path]) -> dict[str, str]:
     """From nothing, so that no login, kubeconfig or credential of the user's can be found."""
     path = [
         layout.BIN,
-        *folders[:1],
         Path(sys.executable).parent,
-        *folders[1:],
+        *folders,
         tools.SYSTEM_PATH,
         prefix / "bin",
     ]

@@ -23,7 +23,7 @@ def to_terminal(result: Result) -> str:
         lines += ["", REPORT_ADVICE, *(f"    {command}" for command in commands)]
     lines += ["", *filter(None, [caption(result), CPU_NOTICE * result.cpu_figures])]
     lines.append(f"Verdict: {result.verdict}. {reason(result)}".strip())
-    return "\n".join(map(printable, lines)).lstrip("\n") + "\n"
+    return "\n".join(map(printable, lines)).lstrip("\n").replace("\n\n\n", "\n\n") + "\n"
 
 
 def to_markdown(result: Result) -> str:

@@ -1,0 +1,133 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from fabricbench.errors import EnvironmentFailedError
+from fabricbench.plan import graph
+from fabricbench.project import find_stack
+from fabricbench.rehearsal.overrides import scaled_down
+from fabricbench.rehearsal.sandbox import Sandbox
+from fabricbench.settings import validate
+
+ROOT = Path(__file__).resolve().parent.parent
+FIXTURES = ROOT / "tests" / "fixtures"
+# Other people's logs and schemas, which this repository may not carry.
+SHARED = Path(os.environ.get("FABRICBENCH_SHARED", ROOT.parent / "shared"))
+
+# Nothing in a test may look for Google's credentials or metadata server, or download a plugin.
+os.environ |= {
+    "NO_GCE_CHECK": "true",
+    "GOOGLE_APPLICATION_CREDENTIALS": os.devnull,
+    "PULUMI_SKIP_UPDATE_CHECK": "true",
+    "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
+}
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+def cannot_run(reason):
+    """For what the machine must provide. CI sets the variable, so that there a skip is a failure."""
+    if os.environ.get("FABRICBENCH_MUST_RUN"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+def shared(name):
+    if not (SHARED / name).exists():
+        pytest.skip(f"needs {name} under FABRICBENCH_SHARED: it is other people's data")
+    return SHARED / name
+
+
+def config_of(zone="us-central1-b", **keys):
+    return {"gcp:project": "test-project", "gcp:zone": zone, **{f"fabricbench:{k}": v for k, v in keys.items()}}
+
+
+def settings_of(stack="test", **keys):
+    return validate(config_of(**keys), stack)
+
+
+def mega(pool=None, run=None, **keys):
+    """Keys for one A3 Mega pool with one run."""
+    pools = {"mega": {"machineType": "a3-megagpu-8g", **(pool or {})}}
+    return {"pools": pools, "runs": [{"name": "sweep", "pool": "mega", **(run or {})}], **keys}
+
+
+def plan_of(**keys):
+    return graph.plan(settings_of(**keys), ROOT)
+
+
+def of_kind(plan, kind, name=None):
+    """The inputs of each resource whose type ends in `kind`."""
+    found = [each for each in plan["resources"] if each["type"].endswith(kind) and each["custom"]]
+    return [each["inputs"] for each in found if name in (None, each["name"])]
+
+
+def fabricbench(*arguments, **options):
+    argv = [sys.executable, "-m", "fabricbench", *map(str, arguments)]
+    return subprocess.run(argv, capture_output=True, **{"text": True, "cwd": ROOT, **options})
+
+
+def rehearsed(config):
+    """A configuration as `fabricbench rehearse` would scale it down."""
+    return scaled_down(config, validate(config, "test"))[0]
+
+
+def shipped(name):
+    return find_stack(str(ROOT / f"Pulumi.{name}.yaml")).offline_config()[0]
+
+
+class Stage(Sandbox):
+    """A sandbox with the words that tests use."""
+
+    def __init__(self, config, stack="test", **options):
+        try:
+            super().__init__(ROOT, stack, config, **options)
+        except EnvironmentFailedError as error:
+            cannot_run(f"the local cluster cannot run here: {error}")
+
+    def up(self, *flags):
+        return self.pulumi("up", "--yes", "--skip-preview", *flags)
+
+    def start_up(self):
+        return self.start("pulumi", "up", "--yes", "--skip-preview", "--non-interactive")
+
+    def destroy(self):
+        done = self.pulumi("destroy", "--yes", "--skip-preview")
+        assert done.returncode == 0, done.stdout
+        assert self.left_in_the_cloud() == []
+        assert not self.state().get("resources")
+
+    def state(self):
+        return json.loads(self.pulumi("stack", "export", "--show-secrets").stdout)["deployment"]
+
+    def latest(self):
+        return self.result(self.outputs()["results"])
+
+    def kubectl(self, *arguments):
+        done = self.run("kubectl", *arguments)
+        assert done.returncode == 0, done.stdout
+        return done.stdout
+
+    def objects(self, kind):
+        return json.loads(self.kubectl("get", kind, "--all-namespaces", "--output=json"))["items"]
+
+
+def read_until(process, text):
+    """Reads a running command's output up to the first line that holds `text`."""
+    seen = ""
+    for line in process.stdout:
+        seen += line
+        if text in line:
+            return seen
+    raise AssertionError(f"the command ended without saying {text!r}:\n{seen}")
+
+
+def codes(result):
+    return [finding.code for finding in result.findings]
