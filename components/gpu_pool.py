@@ -40,7 +40,8 @@ class GpuPool(pulumi.ComponentResource):
             placement_policy={"type": "COMPACT", "policy_name": pool.placement_policy} if pool.compact else None,
             # A repair would replace the very node that is under test, and the evidence with it.
             management={"auto_repair": False, "auto_upgrade": True},
-            upgrade_settings={"strategy": "SURGE", "max_surge": 0, "max_unavailable": 1},
+            # GKE gives flex-start pools a strategy that the provider cannot name, so any of ours would always differ.
+            upgrade_settings=None if pool.flex_start else {"strategy": "SURGE", "max_surge": 0, "max_unavailable": 1},
             network_config={
                 "enable_private_nodes": True,
                 "additional_node_network_configs": [
@@ -56,8 +57,12 @@ class GpuPool(pulumi.ComponentResource):
                 depends_on=list(after),
                 # Quota and reservations rarely hold the old pool and the new one at once.
                 delete_before_replace=True,
-                # After a stock-out the provider would accept the broken pool at the next update.
-                replace_on_changes=["#initerror"],
+                replace_on_changes=[
+                    # After a stock-out the provider would accept the broken pool at the next update.
+                    "#initerror",
+                    # The provider would move the pool in place, but its placement and reservation serve one zone.
+                    "nodeLocations",
+                ],
                 ignore_changes=["initialNodeCount"],
             ),
         )
