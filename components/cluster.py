@@ -67,8 +67,10 @@ class GkeCluster(pulumi.ComponentResource):
     def _cluster(self, name: str, network: PrimaryNetwork, grants: list[pulumi.Resource]) -> gcp.container.Cluster:
         settings = self._settings
         cidrs = settings.cluster.authorized_cidrs
-        # nodeConfig describes a pool that is gone, and a release's new default version is no request to upgrade.
-        ignored = ["nodeConfig"] + ["minMasterVersion"] * ("version" not in settings.cluster.model_fields_set)
+        # These describe a pool that is gone. An update of the locations would spread every other pool over both zones.
+        ignored = ["nodeConfig", "nodeLocations"]
+        # A release's new default version is no request to upgrade.
+        ignored += ["minMasterVersion"] * ("version" not in settings.cluster.model_fields_set)
         return gcp.container.Cluster(
             name,
             name=settings.prefix,
