@@ -39,7 +39,7 @@ class PrimaryNetwork(pulumi.ComponentResource):
             name=settings.prefix,
             auto_create_subnetworks=False,
             mtu=mtu,
-            # Adding a pool of another family must not rebuild the network under a standing cluster.
+            # Adding a pool of another family must not change the MTU under running nodes.
             opts=self._child.merge(pulumi.ResourceOptions(ignore_changes=["mtu"])),
         ).id
         self.subnet = gcp.compute.Subnetwork(

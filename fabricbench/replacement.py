@@ -23,8 +23,9 @@ _REPLACING = {
         *(f"nodeConfig.{key}" for key in _NODE_CONFIG),
     ),
     "gcp:compute/network:Network": ("autoCreateSubnetworks", "networkProfile"),
+    # The provider widens a range in place. Paths alone cannot tell that from a move, so this errs towards replacing.
     "gcp:compute/subnetwork:Subnetwork": ("network", "region", "ipCidrRange"),
-    "gcp:compute/firewall:Firewall": ("network", "direction"),
+    "gcp:compute/firewall:Firewall": ("direction",),
     "gcp:compute/router:Router": ("network", "region"),
     "gcp:compute/routerNat:RouterNat": ("router", "region"),
     "gcp:serviceaccount/account:Account": ("accountId",),
