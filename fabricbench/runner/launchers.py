@@ -71,6 +71,8 @@ def flux_run(plan: Plan, launch: Launch) -> list[str]:
         f"--ntasks={launch['nodes'] * launch['ranks_per_node']}",
         # Killing `flux run` only detaches from the job, so Flux gets the limit too.
         f"--time-limit={plan['timeout']}s",
+        # The pod's resources are all ours. Flux would pin a rank to one core, and hide every GPU from it.
+        *("-o", "cpu-affinity=off", "-o", "gpu-affinity=off"),
         *(["-o", f"pmi={launch['pmi']}"] if launch["pmi"] else []),
         *_rank(plan, launch, [str(_RANK_SCRIPT)]),
     ]
