@@ -1,5 +1,6 @@
 """The two third-party controllers, each one opaque Helm release: Kueue with its queues, and the Flux Operator."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from fabricbench.placement import GPU
 LOCAL_QUEUE = "dws-local-queue"
 _KUEUE = "kueue.x-k8s.io"
 # Kueue wants a quota for every resource that a pod asks for. The pool's size is the real limit.
-_UNLIMITED = "1E"
+# It counts thousandths of a CPU in 64 bits, so 1E would overflow.
+_UNLIMITED = "1P"
 
 
 class Queue(pulumi.ComponentResource):
@@ -28,7 +30,10 @@ class Queue(pulumi.ComponentResource):
         before: list[pulumi.Resource] = []
         if settings.installs_kueue:
             manager = {"image": {**_image_values(access, images.KUEUE), "pullPolicy": "IfNotPresent"}}
-            values = {"controllerManager": {"manager": manager, "imagePullSecrets": pull_secrets(settings)}}
+            values = {
+                "controllerManager": {"manager": manager, "imagePullSecrets": pull_secrets(settings)},
+                "managerConfig": {"controllerManagerConfigYaml": json.dumps(kueue_configuration(workspace.namespace))},
+            }
             before = [_release(self, access, "kueue", images.KUEUE_CHART, values, after)]
         asked = sorted({GPU, "cpu", "memory", "ephemeral-storage"}.union(*(run.resources for run in settings.runs)))
         quotas = [{"name": resource, "nominalQuota": _UNLIMITED} for resource in asked]
@@ -43,7 +48,7 @@ class Queue(pulumi.ComponentResource):
                 "parameters": {"apiGroup": _KUEUE, "kind": "ProvisioningRequestConfig", "name": own},
             },
             "ClusterQueue": {
-                "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": workspace.namespace}},
+                "namespaceSelector": _only(workspace.namespace),
                 "resourceGroups": [{"coveredResources": asked, "flavors": [{"name": own, "resources": quotas}]}],
                 "admissionChecksStrategy": {"admissionChecks": [{"name": own}]},
             },
@@ -80,6 +85,20 @@ class FluxOperator(pulumi.ComponentResource):
                 opts=access.options(self, depends_on=[release]),
             )
         self.register_outputs({})
+
+
+def kueue_configuration(namespace: str) -> dict[str, Any]:
+    """Keeps Kueue to our Jobs. As shipped, its webhooks refuse anyone's Jobs, pods and Deployments while it is down."""
+    return {
+        "apiVersion": f"config.{_KUEUE}/v1beta2",
+        "kind": "Configuration",
+        "integrations": {"frameworks": ["batch/job"]},
+        "managedJobsNamespaceSelector": _only(namespace),
+    }
+
+
+def _only(namespace: str) -> dict[str, Any]:
+    return {"matchLabels": {"kubernetes.io/metadata.name": namespace}}
 
 
 def _image_values(access: Access, image: str) -> dict[str, str]:
