@@ -1,6 +1,7 @@
 """A run on Kubernetes: one Indexed Job with a pod on each node, or a Flux MiniCluster."""
 
 import json
+import shlex
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,10 +41,14 @@ class _KubernetesRun(pulumi.ComponentResource):
             return k8s.core.v1.Secret(turn.run.name, metadata=metadata, string_data=data, opts=self._early)
         return k8s.core.v1.ConfigMap(turn.run.name, metadata=metadata, data=data, opts=self._early)
 
-    def _job_options(self) -> pulumi.ResourceOptions:
+    def _job_options(self, ignored: list[str] | None = None) -> pulumi.ResourceOptions:
         # The old Job may still hold the GPUs.
         return self._access.options(
-            self, depends_on=self._before_job, replace_on_changes=["spec"], delete_before_replace=True
+            self,
+            depends_on=self._before_job,
+            replace_on_changes=["spec"],
+            delete_before_replace=True,
+            ignore_changes=ignored,
         )
 
     def _collect(self, trigger: pulumi.Input[str]) -> None:
@@ -102,7 +107,9 @@ class JobRun(_KubernetesRun):
                     "spec": pod.PodBuilder(settings, run, turn.job, turn.bucket).spec(self._required),
                 },
             },
-            opts=self._job_options(),
+            # That Kueue resumed the Job is no reason to buy nodes again after a refresh. The next Job inherits
+            # an ignored value, and Kueue's webhook suspends it all the same.
+            opts=self._job_options(ignored=["spec.suspend"] if queued else None),
         )
         self._collect(job.metadata.apply(lambda metadata: str(metadata["uid"])))
 
@@ -124,7 +131,11 @@ class MiniCluster(_KubernetesRun):
             # A MiniCluster never says that it finished, and its Job completes on failure too. The log decides.
             self._collect(cluster.metadata.apply(lambda metadata: str(metadata["uid"])))  # type: ignore[attr-defined]
             return
-        kubectl = f"kubectl --namespace {self._namespace}"
+        # Someone else's cluster need not be kubectl's current one.
+        theirs = turn.settings.existing_cluster
+        where = {"kubeconfig": self._access.kubeconfig, "context": self._access.context} if theirs else {}
+        flags = (f"--{flag}={value}" for flag, value in where.items() if value)
+        kubectl = shlex.join(["kubectl", *flags, "--namespace", self._namespace])
         lead = f"--selector job-name={turn.job},batch.kubernetes.io/job-completion-index=0"
         self.attach = [
             f"lead=$({kubectl} get pod {lead} --output name)",
@@ -139,6 +150,7 @@ class MiniCluster(_KubernetesRun):
             plan = {"secretName": job}
         runner = {"configMapName": RUNNER_CONFIG_MAP, "items": {name: name for name in runner_files()}}
         secrets = [secret.name for secret in settings.image_pull_secrets]
+        shared_memory = settings.machine_of(run).transport.shared_memory
         main = {
             "image": images.mirrored(settings, images.run_images(settings, run).main),
             # The operator passes the command through a shell, so it holds nothing of the user's.
@@ -150,6 +162,8 @@ class MiniCluster(_KubernetesRun):
             "volumes": {
                 RUNNER_CONFIG_MAP: {**runner, "path": str(RUNNER_DIR)},
                 job: {**plan, "path": str(PLAN_FILE.parent)},
+                # It mounts any emptyDir at /dev/shm, where a container's own 64 MB are too few for a node's ranks.
+                "shm": {"emptyDir": True, "emptyDirMedium": "memory", "emptyDirSizeLimit": shared_memory},
             },
         }
         deadline = plans.capacity_wait(settings, run) + plans.holding_limit(run)
