@@ -183,7 +183,6 @@ def test_recorded_transcripts(name, verdict, tables):
     assert (result.verdict, [(table.variant, sizes(table)) for table in result.tables]) == (verdict, tables)
 
 
-@pytest.mark.xfail(reason="the allowance for nccl-tests' rounded sizes is also given to these tools", strict=False)
 @pytest.mark.parametrize(("name", "last_row"), [("osu_latency", rb"64"), ("ucc_allreduce", rb" +2048 +16384")])
 def test_a_sweep_without_its_largest_size_does_not_pass(name, last_row):
     transcript = re.sub(rb"(?m)^%s .*\n" % last_row, b"", (RECORDED / f"{name}.log").read_bytes())
