@@ -69,6 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--destroy-existing", action="store_true", help="go ahead on a stack that holds resources")
     sub.add_argument("--keep-on-reject", action="store_true", help="keep the cluster if a node is rejected")
 
+    command(recover, stack=True, as_json=False)
     command(init, stack=False, as_json=False).add_argument("folder", metavar="DIR", type=Path)
     return parser
 
@@ -125,6 +126,17 @@ def run(arguments: argparse.Namespace) -> int:
 
     verdict = run_stack(find_stack(arguments.stack), arguments.destroy_existing, arguments.keep_on_reject)
     return PASS if verdict == "pass" else NOT_PASSED
+
+
+def recover(arguments: argparse.Namespace) -> int:
+    """After an update was killed: clears its lock, and records what it was creating so that destroy finds it."""
+    from fabricbench.lifecycle import recover_stack
+    from fabricbench.project import find_stack
+
+    stack = find_stack(arguments.stack)
+    recover_stack(stack)
+    print(f"Now run: pulumi destroy -s {stack.name}")
+    return PASS
 
 
 def init(arguments: argparse.Namespace) -> int:

@@ -1,4 +1,4 @@
-"""`fabricbench run`: up, then destroy, whatever happened in between."""
+"""`fabricbench run`, which goes up and then destroys whatever happened in between, and `recover`."""
 
 import contextlib
 import json
@@ -16,23 +16,35 @@ from fabricbench.collect.recorder import STOP_FILE_VARIABLE
 from fabricbench.costs import reservation_notices
 from fabricbench.errors import BadInputError, EnvironmentFailedError
 from fabricbench.project import Stack
+from fabricbench.recovery import adopt_pending
 from fabricbench.results.model import Verdict
 from fabricbench.results.signatures import Signature, signature_of
-from fabricbench.settings import read_stack_file, validate
+from fabricbench.settings import Settings, read_stack_file, validate
 
 _STOPPING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
-def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Verdict:
+def _settings_in_project(stack: Stack) -> Settings:
     config, secret = read_stack_file(stack.file)
+    if stack.file.parent != stack.program or "site-packages" in stack.file.parts:
+        raise BadInputError(f"{stack.file} is not a stack file of your project. Make one with: fabricbench init DIR")
     config.setdefault("gcp:project", os.environ.get("GOOGLE_PROJECT"))
     settings = validate(config, stack.name, runs_hold_secrets=secret)
-    if stack.file != stack.program / f"Pulumi.{stack.name}{stack.file.suffix}" or "site-packages" in stack.file.parts:
-        raise BadInputError(f"{stack.file} is not a stack file of your project. Make one with: fabricbench init DIR")
     if not shutil.which("pulumi"):
         raise EnvironmentFailedError("pulumi is not on PATH. Install the Pulumi CLI.")
+    return settings
+
+
+def recover_stack(stack: Stack) -> None:
+    project = _settings_in_project(stack).project
     with tempfile.TemporaryDirectory() as scratch:
-        pulumi = _Pulumi(stack, Path(scratch, "stop"))
+        _Pulumi(stack, Path(scratch)).recover(project)
+
+
+def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Verdict:
+    settings = _settings_in_project(stack)
+    with tempfile.TemporaryDirectory() as scratch:
+        pulumi = _Pulumi(stack, Path(scratch))
         pulumi.ask("stack", "select", "--create")
         if (held := pulumi.resource_count()) and not destroy_existing:
             raise BadInputError(
@@ -47,7 +59,7 @@ def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Ver
                 runs = pulumi.runs()
             finally:
                 if not _kept_for_rejects(runs, keep_on_reject, stack):
-                    _destroy(pulumi, stack)
+                    _destroy(pulumi, stack, settings.project)
                     _say("\n".join(["Destroyed.", *reservation_notices(settings)]))
     # A failed update keeps the outputs of the one before it.
     verdicts = {run["verdict"] for run in runs.values()} if not status or runs != earlier else set()
@@ -72,12 +84,11 @@ def _kept_for_rejects(runs: dict[str, Any], keep_on_reject: bool, stack: Stack) 
     return keep_on_reject
 
 
-def _destroy(pulumi: "_Pulumi", stack: Stack) -> None:
+def _destroy(pulumi: "_Pulumi", stack: Stack, project: str | None) -> None:
+    if pulumi.was_killed:
+        pulumi.recover(project)
     status, cause = pulumi.stream("destroy", "--yes", "--skip-preview")
     if status:
-        # The stack's lock may be that of our own update, if something killed it.
-        if pulumi.was_killed:
-            pulumi.stream("cancel", "--yes")
         status, cause = pulumi.stream("destroy", "--yes", "--skip-preview")
     if status:
         advice = f" {cause.cause} {cause.next_step}" if cause else ""
@@ -93,8 +104,8 @@ def _say(text: str) -> None:
 
 
 class _Pulumi:
-    def __init__(self, stack: Stack, stop_file: Path) -> None:
-        self._stack, self._stop_file = stack, stop_file
+    def __init__(self, stack: Stack, scratch: Path) -> None:
+        self._stack, self._stop_file, self._state_file = stack, scratch / "stop", scratch / "state.json"
         self._update: subprocess.Popen[str] | None = None
         self.stopped = self.was_killed = False
 
@@ -123,6 +134,16 @@ class _Pulumi:
         deployment = json.loads(self.ask("stack", "export")).get("deployment") or {}
         held = [each for each in deployment.get("resources") or () if not each["type"].startswith("pulumi:")]
         return len(held) + len(deployment.get("pending_operations") or ())
+
+    def recover(self, project: str | None) -> None:
+        # Some backends count it an error that there is no lock to clear.
+        self.stream("cancel", "--yes")
+        state = json.loads(self.ask("stack", "export"))
+        if state["deployment"].get("pending_operations"):
+            adopted = adopt_pending(state["deployment"], project or "")
+            self._state_file.write_text(json.dumps(state))
+            self.ask("stack", "import", "--file", str(self._state_file))
+            _say("\n".join(f"Now in the state: {id_}" for id_ in adopted))
 
     def runs(self) -> dict[str, Any]:
         runs: dict[str, Any] = json.loads(self.ask("stack", "output", "--json")).get("runs", {})

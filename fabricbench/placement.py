@@ -52,8 +52,7 @@ def satisfies(labels: Mapping[str, str], required: list[Requirement]) -> bool:
 
 def job_name(settings: Settings, run: Run, attempt: int, health_checks: list[str]) -> str:
     """Changes with everything that makes an earlier result stale, and with nothing else."""
-    waits = ("capacity_wait", "straggler_wait")
-    pools = [pool.chosen(leave_out=waits) for pool in settings.pools_of(run)]
+    pools = [pool.chosen() for pool in settings.pools_of(run)]
     target = settings.slurm.chosen() if settings.slurm else settings.installs_node_software
     rerun = None if settings.rerun is None else str(settings.rerun)
     return f"{run.name}-{digest(run.chosen(), pools, target, rerun, attempt, health_checks)[:8]}"

@@ -47,15 +47,20 @@ class SlurmLeaseProvider(_OncePerTrigger):
     """In the state before anything is allocated, because a killed update records nothing and cleans up nothing."""
 
     def create(self, props: Props) -> CreateResult:
+        from fabricbench.collect.slurm import Cluster
+
         token = f"fabricbench-{secrets.token_hex(12)}"
-        return CreateResult(token, {"trigger": props["trigger"], "slurm": props["slurm"], "token": token})
+        # Nothing is allocated through a way in that does not work, so a mistyped host cannot block destroy.
+        problem = Cluster.from_json(props["slurm"]).why_unreachable()
+        outs = {"trigger": props["trigger"], "slurm": props["slurm"], "token": token, "unreachable": problem}
+        return CreateResult(token, outs)
 
     def delete(self, _id: str, _props: Props) -> None:
         from fabricbench.collect.slurm import Cluster
-        from fabricbench.settings.stack import Slurm
 
         _without_traceback()
-        Cluster(Slurm.model_validate_json(_props["slurm"])).release(_props["token"])
+        if not _props["unreachable"]:
+            Cluster.from_json(_props["slurm"]).release(_props["token"])
 
 
 class SummaryProvider(_OncePerTrigger):

@@ -75,7 +75,8 @@ def _furnish(access: Access, system_nodes: list[pulumi.Resource]) -> Site:
     ready = {name: list(common) for name in settings.pools}
     if queued := [name for name, pool in settings.pools.items() if pool.capacity == "queued"]:
         queue = Queue("dws", workspace, system_nodes)
-        for name in queued:
+        # Kueue's webhook sees every Job in our namespace, so all of them wait for one that we install.
+        for name in settings.pools if settings.installs_kueue else queued:
             ready[name].append(queue)
     if settings.installs_node_software:
         secrets = access.pull_secrets("nodes", NAMESPACE, access.options(None))

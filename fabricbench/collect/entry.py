@@ -23,7 +23,7 @@ def _on_slurm(recorder: Recorder, props: dict[str, Any]) -> None:
     from fabricbench.collect.slurm import collect_slurm
 
     assert recorder.settings.slurm
-    collect_slurm(recorder, recorder.settings.slurm, props["token"])
+    collect_slurm(recorder, recorder.settings.slurm, props["token"], props["unreachable"])
 
 
 def _on_kubernetes(recorder: Recorder, props: dict[str, Any]) -> None:

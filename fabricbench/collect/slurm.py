@@ -27,6 +27,17 @@ class Cluster:
     def __init__(self, slurm: Slurm) -> None:
         self._slurm = slurm
 
+    @classmethod
+    def from_json(cls, text: str) -> "Cluster":
+        return cls(Slurm.model_validate_json(text))
+
+    def why_unreachable(self) -> str:
+        try:
+            self.jobs_tagged("none")
+        except EnvironmentFailedError as error:
+            return str(error)
+        return ""
+
     def reach(self, argv: list[str]) -> list[str]:
         """Quoted once, for the one shell on the other side."""
         slurm = self._slurm
@@ -88,7 +99,10 @@ def own_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(("PULUMI_", *inside_a_job))}
 
 
-def collect_slurm(recorder: Recorder, slurm: Slurm, token: str) -> None:
+def collect_slurm(recorder: Recorder, slurm: Slurm, token: str, unreachable: str) -> None:
+    if unreachable:
+        next_step = "Check slurm.ssh or slurm.wrapper, and that the host's key is known."
+        raise HaltError("cluster-unreachable", "Slurm could not be reached.", next_step, evidence=unreachable)
     cluster = Cluster(slurm)
     recorder.attempt(lambda: _run(recorder, cluster, _allocate(recorder, cluster, slurm, token)))
     recorder.attempt(lambda: cluster.release(token))
@@ -123,7 +137,7 @@ def _allocate(recorder: Recorder, cluster: Cluster, slurm: Slurm, token: str) ->
         ]
     except EnvironmentFailedError as error:
         message = f"Slurm gave no allocation in {format_duration(time.monotonic() - began)}."
-        next_step = "Check the way to the cluster, the partition and the account, or raise slurm.waitLimit."
+        next_step = "Check the partition and the account, or raise slurm.waitLimit."
         raise HaltError("no-allocation", message, next_step, evidence=str(error)) from None
     recorder.note_time("waiting_for_capacity", time.monotonic() - began)
     recorder.result.context["slurm_job"] = job_id

@@ -73,13 +73,15 @@ class _Round:
         self.taken: set[str] = set()
         self.matches: list[Match] = []
 
-    def pair(self, names: Iterable[str], partners_for: Callable[[str], Iterable[str]]) -> None:
-        """Gives each name its first free partner that it has not been bad with."""
+    def pair(self, names: Iterable[str], partners_for: Callable[[str], Iterable[str]], again: bool = False) -> None:
+        """Gives each name its first free partner that it has not been bad with, or `again`, that is no witness yet."""
         for name in names:
             if name in self.taken:
                 continue
             history = self._evidence.history[name]
             barred = {name, *(trial.partner_of(name) for trial in history if not self._evidence.good(trial))}
+            if again:
+                barred = {name, *self._evidence.witnesses(name, hopeful=True)}
             free = (other for other in partners_for(name) if other not in self.taken and other not in barred)
             if partner := next(free, None):
                 self.add(Match((name, partner)))
@@ -124,6 +126,7 @@ def _node_round(evidence: Evidence, present: list[str]) -> list[Match]:
     this.pair(doubtful, lambda name: trusted_in[rack_of(name)])
     this.pair(cut_off, lambda name: (other for other in doubtful if rack_of(other) == rack_of(name)))
     this.pair(doubtful, elsewhere)
+    this.pair(doubtful, elsewhere, again=True)
     this.pair(witnesses, lambda _: witnesses)
     this.pair(doubtful, lambda _: spares)
     this.pair(doubtful, lambda _: (name for name in doubtful if not evidence.was_ever_good(name)))

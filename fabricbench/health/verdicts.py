@@ -75,6 +75,9 @@ def _node(evidence: Evidence, name: str, unsteady: bool) -> Node:
         node.evidence.insert(0, "was bad once with a good partner, and that did not happen again")
     elif evidence.trusted(name):
         node.verdict = "pass"
+    elif len(evidence.witnesses(name)) >= 2:
+        node.next_step = "Test it again with a good node of its own rack."
+        node.evidence.insert(0, "was bad with two proven partners, but the link to their rack was never shown good")
     else:
         node.next_step = "Test it again beside three or more good nodes, with secondPass on."
         node.evidence.insert(0, "was not shown good, nor bad with two proven partners")

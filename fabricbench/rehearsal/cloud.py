@@ -150,7 +150,7 @@ class Cloud:
 
 def _nodes_of(name: str, pool: PoolShape, delivered: int) -> list[Shape]:
     def topology(index: int) -> dict[str, str]:
-        places = {"block": "block-0", "subblock": f"{name}-rack-{index // 2}", "host": f"{name}-host-{index}"}
+        places = {"block": "block-0", "subblock": f"{name}-rack-{index // 16}", "host": f"{name}-host-{index}"}
         return {f"{_GKE}/gce-topology-{level}": value for level, value in places.items()}
 
     return [

@@ -19,7 +19,8 @@ from fabricbench.settings import Settings, validate
 _KEPT_REHEARSALS = 20
 # The main resources, and what the collectors say. The report is printed at the end.
 _WORTH_SHOWING = re.compile(
-    r"(Cluster|NodePool|DaemonSet|Job|Lease|Collector) \S+ (creat|delet)ed|:Stack \S+ \w+ \(\d+s\) (?!warning|error)[a-z][\w-]*: "
+    r"(Cluster|NodePool|DaemonSet|Job|Lease|Collector) \S+ (creat|delet)ed"
+    r"|:Stack \S+ \w+ \(\d+s\) [a-z][\w-]*: (wait|start|meas|round)"
 )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import cache
 
 from fabricbench.collect import kube
+from fabricbench.recovery import google_id
 from fabricbench.rehearsal import layout, records
 from fabricbench.rehearsal.layout import fault
 from fabricbench.rehearsal.plugin import HalfMadeError, Plugin, Props, RefusedError
@@ -23,14 +24,16 @@ class Google(Plugin):
             {"name": f"{name}-{secrets.token_hex(4)}"} if kind == "Bucket" and "name" not in inputs else {}
         )
         own = (inputs | filled_in).get("name") or inputs.get("accountId") or name
-        id_ = id_ or f"projects/{self.config['project']}/{kind.lower()}s/{own}"
+        id_ = id_ or google_id(type_, inputs, self.config["project"]) or f"{kind.lower()}s/{own}"
         if is_new and records.exists(id_):
             raise RefusedError(f"googleapi: Error 409: {id_} already exists")
         if refusal := next(_refusals(type_, inputs), None):
             raise RefusedError(f"googleapi: Error 400: {refusal}")
         records.save(type_, id_, inputs)
         # Holds the update inside this resource, for tests that end it there.
-        _wait(lambda: f"{kind}/{name}" not in (fault("hold") or ()), "the test")
+        if fault("hold") == [f"{kind}/{name}"]:
+            (layout.FAULTS / "holding").touch()
+            _wait(lambda: not fault("hold"), "the test")
         if kind == "Account":
             email = f"{own}@{self.config['project']}.iam.gserviceaccount.com"
             filled_in = {"email": email, "member": f"serviceAccount:{email}"}

@@ -30,12 +30,19 @@ _NAMESPACE_ADVICE = (
 class Sandbox:
     """Whatever is in it goes when this object is closed, or its process dies."""
 
-    def __init__(self, program: Path, stack: str, config: dict[str, Any], also_share: tuple[Path, ...] = ()) -> None:
+    def __init__(
+        self,
+        program: Path,
+        stack: str,
+        config: dict[str, Any],
+        also_share: tuple[Path, ...] = (),
+        real_plugin: bool = True,
+    ) -> None:
         tools.check_machine()
         self.stack, settings = stack, validate(config, stack)
         prefix = tools.conda_environment(tools.MPI if settings.slurm else tools.KUBERNETES)
         folders = [tools.pulumi_dir(), tools.slurm_dir() / "usr" if settings.slurm else tools.containerd_dir()]
-        self.real_plugin = None if settings.slurm else tools.kubernetes_plugin()
+        self.real_plugin = tools.kubernetes_plugin() if real_plugin and not settings.slurm else None
         self._env = _environment(prefix, folders)
         package = Path(fabricbench.__file__).resolve().parent
         pythons = [

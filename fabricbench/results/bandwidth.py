@@ -94,7 +94,7 @@ def judge_drift(tables: list[Table], max_drift: float) -> Iterator[Finding]:
             next_step = "Look for throttling in the GPU readings, then run a health check while it is hot."
             yield Finding(code="drift", message=f"Bandwidth drifted down. {message}", next_step=next_step)
         else:
-            yield Finding(code="steady", severity="note", message=f"No drift beyond the noise. {message}")
+            yield Finding(code="steady", severity="note", message=f"No drift beyond maxDrift and the noise. {message}")
 
 
 def judge_against(tables: list[Table], baseline: list[Table]) -> Iterator[Finding]:

@@ -116,8 +116,9 @@ def _as_launched(table: Table, launch: Event) -> Iterator[Finding]:
             line=table.line,
         )
     largest = max((row.size_bytes for row in table.rows), default=0)
-    # all_gather and its kin round a size down to whole shares, by up to 16 bytes a rank.
-    if table.benchmark != "barrier" and (largest + 16 * ranks) * launch["step_factor"] <= launch["max_bytes"]:
+    # all_gather and its kin round each rank's share down to 16 bytes, which can leave nothing of a tiny size.
+    has_a_size = table.benchmark != "barrier" and (table.tool != "nccl-tests" or launch["max_bytes"] > 32 * ranks)
+    if has_a_size and largest * launch["step_factor"] <= launch["max_bytes"]:
         table.complete = False
 
 
@@ -152,7 +153,7 @@ def _judge_table(table: Table, section: Section, machine: Machine | None, explai
             next_step="Rebuild with MPI=1, and check the rank count and the split mask.",
             line=table.line,
         )
-    if machine and machine.transport.nccl_network and table.hosts != 1:
+    if machine and machine.transport.nccl_network:
         yield from _judge_network(table, section, machine)
 
 
@@ -169,7 +170,7 @@ def _judge_network(table: Table, section: Section, machine: Machine) -> Iterator
             message=f"NCCL used {'plain sockets' if sockets else others[0]}, not {transport.name}.",
             next_step="Check the plugin's installer, the library path and the pod's extra interfaces.",
         )
-    elif not table.networks:
+    elif not table.networks and table.hosts != 1:
         yield Finding(
             code="transport-unknown",
             # The runner always asks NCCL to say, so there its silence is suspect.

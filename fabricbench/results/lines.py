@@ -129,8 +129,16 @@ def _decoded(raw: bytes) -> str:
     return raw.decode(errors="replace").rstrip("\r\n").replace("\ufeff", "").replace("\xa0", " ")
 
 
-def without_prefixes(text: str) -> Iterator[str]:
+def prefix_like(example: str) -> re.Pattern[str]:
+    """Matches the example with any other numbers, times and padding in it."""
+    parts = re.findall(r"\d+|\s+|.", example.rstrip())
+    return re.compile("".join(r"\d++" if p.isdigit() else r"\s*+" if p.isspace() else re.escape(p) for p in parts))
+
+
+def without_prefixes(text: str, learnt: re.Pattern[str] | None) -> Iterator[str]:
     """The line as it is, then with one more launcher or timestamp prefix removed each time."""
+    if learnt and (own := learnt.match(text)):
+        yield text[own.end() :]
     yield text
     for _ in range(_MAX_PREFIXES):
         if not (prefix := _PREFIX.match(text)):

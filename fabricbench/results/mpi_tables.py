@@ -67,7 +67,7 @@ class OsuTable:
 class UccTable:
     def __init__(self, header: str, benchmark: str, datatype: str, line: int) -> None:
         self.table = Table(tool="ucc_perftest", benchmark=benchmark, datatype=datatype, complete=True, line=line)
-        self._has_bandwidth = "Bandwidth" in header
+        self._has_bandwidth = not header.endswith("Time, us")
         self._ended = False
 
     @staticmethod
@@ -75,6 +75,7 @@ class UccTable:
         return text if _UCC_HEADER.match(text) else None
 
     def read(self, text: str, line: Line) -> bool:
+        self._has_bandwidth |= text.split()[:4] == ["avg", "min", "max", "avg"]
         self._ended |= text.startswith("Total time:")
         if self._ended:
             return False

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from fabricbench.errors import BadInputError
-from fabricbench.results.lines import Line, lines_of, without_prefixes
+from fabricbench.results.lines import Line, lines_of, prefix_like, without_prefixes
 from fabricbench.results.model import Table
 from fabricbench.results.mpi_tables import OsuTable, UccTable, osu_benchmark_in, ucc_setting_in
 from fabricbench.results.nccl_tables import NcclTable, Preamble
@@ -21,6 +21,7 @@ CPU_STAND_IN = "CPU stand-in"
 
 _NETWORK = re.compile(r"NCCL INFO Using network (.{1,60})|via NET/(Socket)")
 _VERSIONS = re.compile(r"(NCCL|nccl-tests) version (\d[\w.+]{0,40})|(OSU) MPI.{1,80} Test v([\d.]{1,10})")
+_HEADING = re.compile(r"# |Collective: |Count {2,}Size ")
 _MAX_NETWORKS = 8
 
 Event = dict[str, Any]
@@ -74,6 +75,7 @@ class _Parser:
         self.log = Log()
         self._name = name
         self._rows = self._tables = 0
+        self._own_prefix: re.Pattern[str] | None = None
         self._reset()
 
     def _reset(self) -> None:
@@ -90,12 +92,18 @@ class _Parser:
     def read(self, line: Line) -> None:
         if not line.text or line.text.isspace():
             return
-        for text in without_prefixes(line.text):
+        for text in without_prefixes(line.text, self._own_prefix):
             if self._understands(text.strip(), line):
                 # Debug output glued to a row may still say something.
                 if "NCCL " in text:
                     self._diagnose(text, line)
                 return
+        # Behind a prefix of no known kind, a heading is still a heading, and shows what the rows will carry.
+        if (start := _HEADING.search(line.text, 1, 300)) and self._understands(
+            line.text[start.start() :].strip(), line
+        ):
+            self._own_prefix = prefix_like(line.text[: start.start()])
+            return
         self._section.last_line = line
         self._diagnose(line.text, line)
 

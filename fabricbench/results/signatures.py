@@ -251,7 +251,7 @@ _LAUNCHER = (
     ),
     Signature(
         "cancelled",
-        r"job\.exception.{0,40}type=cancel|(?:JOB|STEP) \S+ ON \S+ CANCELLED",
+        r"job\.exception.{0,40}type=cancel|JOB \S+ ON \S+ CANCELLED",
         "The job was cancelled.",
         "Run it again.",
         "inconclusive",

@@ -31,9 +31,9 @@ class Section(BaseModel):
             return {key: value for key, value in data.items() if value is not None}
         return data
 
-    def chosen(self, *, leave_out: Iterable[str] = ()) -> dict[str, Any]:
+    def chosen(self) -> dict[str, Any]:
         """Only what differs from the defaults, so that a key added in a later release changes nothing."""
-        return self.model_dump(mode="json", exclude_defaults=True, exclude=set(leave_out))
+        return self.model_dump(mode="json", exclude_defaults=True)
 
 
 def digest(*parts: object) -> str:

@@ -64,7 +64,7 @@ def _location_problems(settings: Settings) -> Iterator[Problem]:
         yield Problem("gcp:project", None, "is not set. Run: pulumi config set gcp:project YOUR_PROJECT")
     if not settings.zone:
         yield Problem("gcp:zone", None, "is not set. Run: pulumi config set gcp:zone us-central1-b")
-    elif settings.kms_key and settings.kms_key.split("/")[3] not in (settings.region, "global"):
+    elif settings.kms_key and settings.kms_key.split("/")[3] != settings.region:
         yield Problem("kmsKey", settings.kms_key, f"must be a key in the stack's region, {settings.region}.")
 
 

@@ -1,0 +1,41 @@
+"""Mends the state that a killed update leaves, so that `destroy` also removes what it was creating."""
+
+from typing import Any
+
+from fabricbench.replacement import CLUSTER, NODE_POOL
+
+# Our resources have fixed names, so their ids follow from their inputs. These are the provider's import formats.
+ID_FORMATS = {
+    CLUSTER: "projects/{project}/locations/{location}/clusters/{name}",
+    NODE_POOL: "{project}/{location}/{cluster}/{name}",
+    "gcp:compute/network:Network": "projects/{project}/global/networks/{name}",
+    "gcp:compute/subnetwork:Subnetwork": "projects/{project}/regions/{region}/subnetworks/{name}",
+    "gcp:compute/firewall:Firewall": "projects/{project}/global/firewalls/{name}",
+    "gcp:compute/router:Router": "projects/{project}/regions/{region}/routers/{name}",
+    "gcp:compute/routerNat:RouterNat": "projects/{project}/regions/{region}/routers/{router}/{name}",
+    "gcp:serviceaccount/account:Account": "projects/{project}/serviceAccounts/{accountId}@{project}.iam.gserviceaccount.com",
+    "gcp:projects/iAMMember:IAMMember": "{project}/{role}/{member}",
+}
+
+
+def google_id(type_: str, inputs: dict[str, Any], project: str) -> str | None:
+    return ID_FORMATS[type_].format_map({"project": project, **inputs}) if type_ in ID_FORMATS else None
+
+
+def adopt_pending(deployment: dict[str, Any], project: str) -> list[str]:
+    """Records each Google resource that was being created as if it had been, and returns their ids.
+
+    Deleting one that never came to exist is harmless. Whatever else was pending goes with its cluster or namespace.
+    """
+    adopted, resources = [], deployment.setdefault("resources", [])
+    for operation in deployment.pop("pending_operations", None) or ():
+        resource = operation["resource"]
+        id_ = (
+            google_id(resource["type"], resource.get("inputs", {}), project)
+            if operation["type"] == "creating"
+            else None
+        )
+        if id_ and not any(each["urn"] == resource["urn"] for each in resources):
+            resources.append({**resource, "id": id_, "outputs": {"project": project, **resource["inputs"]}})
+            adopted.append(id_)
+    return adopted
