@@ -12,7 +12,7 @@ rehearse: .venv/.product
 test: .venv/.checks
 	$(BIN)/pytest -m "not slow"
 
-# The longer scenarios. `make test` has the rest.
+# Everything. With ONLY_SLOW=1, only what `make test` leaves out.
 test-all: .venv/.checks
 	$(BIN)/pytest $(if $(ONLY_SLOW),-m slow)
 

@@ -42,7 +42,7 @@ def test_overrides_win_over_the_profile_and_arrive_as_text(tmp_path):
     plan["profile"] = str(tmp_path / "profile.sh")
     Path(plan["profile"]).write_text("shift; export NOTE=vendor NCCL_DEBUG=WARN FROM_PROFILE=yes\n")
     (binary := tmp_path / "all_gather_perf").write_text(
-        f"#!{sys.executable}\nimport json, os, sys\nprint(json.dumps([dict(os.environ), list(os.sched_getaffinity(0))]))"
+        f"#!{sys.executable}\nimport json, os\nprint(json.dumps([dict(os.environ), list(os.sched_getaffinity(0))]))"
     )
     binary.chmod(0o755)
     argv = launchers.mpirun(plan, plan["launches"][0], ["a", "b"], tmp_path, {}).argv

@@ -19,6 +19,9 @@ def event(name, **fields):
     return MARKER + json.dumps({"event": name, "time": 1.0, **fields})
 
 
+DONE = event("done")
+
+
 def output(launch, busbw=185.0, ranks=None, hosts=None, network="FasTrak", wrong=0, top=None, footer=True, code=0):
     ranks, hosts = ranks or launch["nodes"] * launch["ranks_per_node"], hosts or launch["nodes"]
     lines = [event("launch", **launch)]
@@ -34,7 +37,7 @@ def output(launch, busbw=185.0, ranks=None, hosts=None, network="FasTrak", wrong
 
 @pytest.fixture
 def judge(tmp_path):
-    def judge(*launches, run=None, pool=None, ending=(event("done"),)):
+    def judge(*launches, run=None, pool=None, ending=(DONE,)):
         keys = mega(pool, {"collectives": "all_gather", "repeats": len(launches), **(run or {})})
         settings = settings_of(**keys, resultsDir=str(tmp_path))
         recorder, planned = Recorder(settings, settings.runs[0], ""), plans.plan_for(settings, settings.runs[0])
@@ -75,7 +78,7 @@ def test_a_bad_run_never_passes(judge, how, code):
 
 def test_a_transcript_that_times_out_or_just_ends_never_passes(judge):
     timeout = event("error", code="timeout", message="Too long.")
-    assert codes(judge({"footer": False, "code": -15}, ending=(timeout, event("done")))) == ["timeout"]
+    assert codes(judge({"footer": False, "code": -15}, ending=(timeout, DONE))) == ["timeout"]
     assert judge({}, ending=()).verdict == "inconclusive"
 
 

@@ -1,0 +1,102 @@
+"""Writes the tables between <!-- name --> and <!-- end --> in the docs from the code. Run: make docs"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from fabricbench.machines import MACHINES, PRICES_DATED
+from fabricbench.results.signatures import SIGNATURES
+from fabricbench.settings import fields, pools, runs, stack
+from fabricbench.settings.load import NOT_FROM_THE_USER
+from fabricbench.units import format_duration, format_size, parse_duration, parse_size
+
+DOCS = Path(__file__).resolve().parent
+_SECTIONS: dict[str, type[BaseModel]] = {
+    "Top level": stack.Settings,
+    "`pools.NAME`": pools.Pool,
+    "`runs[]`, every kind": runs.Run,
+    "`kind: nccl`": runs.NcclRun,
+    "`collectives[]`": runs.Collective,
+    "`kind: health`": runs.HealthRun,
+    "`kind: osu`": runs.OsuRun,
+    "`variants[]`": runs.Variant,
+    "`kind: ucc`": runs.UccRun,
+    "`cluster`": stack.Cluster,
+    "`network`": stack.Network,
+    "`existingCluster`": stack.ExistingCluster,
+    "`slurm`": stack.Slurm,
+    "`bucket`": stack.Bucket,
+    "`imagePullSecrets[]`": stack.PullSecret,
+}
+
+
+def _table(header: list[str], rows: Iterator[list[str]]) -> str:
+    return "\n".join("| " + " | ".join(row) + " |" for row in [header, ["---"] * len(header), *rows])
+
+
+def _default(field: Any) -> str:
+    if field.is_required():
+        return "by kind" if field.alias.endswith("Bytes") else "required"
+    value, parsers = field.get_default(call_default_factory=True), [getattr(m, "func", None) for m in field.metadata]
+    if value in (None, (), {}) or isinstance(value, fields.Section):
+        return ""
+    if parse_duration in parsers:
+        value = format_duration(value)
+    elif parse_size in parsers:
+        value = format_size(value)
+    elif isinstance(value, tuple):
+        value = ", ".join(each.name for each in value)
+    return f"`{str(value).lower() if isinstance(value, bool) else value}`"
+
+
+def _keys(model: type[BaseModel]) -> Iterator[list[str]]:
+    common = runs.Run.model_fields if issubclass(model, runs.Run) and model is not runs.Run else {}
+    for name, field in model.model_fields.items():
+        inherited = name in common and (name == "kind" or _default(field) == _default(common[name]))
+        if not inherited and not (model is stack.Settings and field.alias in NOT_FROM_THE_USER):
+            meaning = field.description or (common[name].description if name in common else "")
+            yield [f"`{field.alias}`", "`nccl`" if name == "kind" else _default(field), meaning or ""]
+
+
+def _machines() -> Iterator[list[str]]:
+    for m in MACHINES.values():
+        prices = " / ".join(
+            f"{m.prices[way]:.2f}" if way in m.prices else "-" for way in ("onDemand", "spot", "flexStart")
+        )
+        gpus = f"{m.gpus} x {m.gpu_memory_gb} GB"
+        yield [f"`{m.name}`", gpus, m.transport.name, str(len(m.networks)), ", ".join(m.min_versions), prices]
+
+
+def _floors() -> Iterator[list[str]]:
+    for machine in MACHINES.values():
+        for f in machine.floors:
+            sizes = f"{format_size(f.min_bytes)} to {format_size(f.max_bytes)}"
+            yield [f"`{machine.name}`", f.collective, str(f.nodes), sizes, f"{f.busbw:g}", f.source]
+
+
+def rendered(text: str) -> str:
+    price = f"USD an hour: on demand / Spot / flex-start ({PRICES_DATED}, unconfirmed)"
+    causes = {each.code: [f"`{each.code}`", each.cause, each.next_step] for each in SIGNATURES}
+    tables = {
+        "settings": "\n\n".join(
+            f"## {title}\n\n" + _table(["Key", "Default", "Meaning"], _keys(model))
+            for title, model in _SECTIONS.items()
+        ),
+        "machines": _table(["Machine", "GPUs", "Transport", "Extra NICs", "Oldest GKE version", price], _machines()),
+        "floors": _table(["Machine", "Collective", "Nodes", "Sizes", "Mean GB/s", "Published by"], _floors()),
+        "causes": _table(["Code", "Cause", "Next step"], iter(causes.values())),
+    }
+    return re.sub(
+        r"<!-- (\w+) -->\n.*?<!-- end -->",
+        lambda m: f"<!-- {m[1]} -->\n{tables[m[1]]}\n<!-- end -->",
+        text,
+        flags=re.DOTALL,
+    )
+
+
+if __name__ == "__main__":
+    for page in DOCS.glob("*.md"):
+        page.write_text(rendered(page.read_text()))

@@ -1,0 +1,92 @@
+"""The package as it is installed, the diff as a pull request gets it, and the workflows."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+
+import pytest
+from conftest import ROOT, cannot_run, fabricbench
+
+from fabricbench.errors import EnvironmentFailedError
+from fabricbench.recovery import ID_FORMATS
+from fabricbench.rehearsal import tools
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+
+def test_a_new_project_plans_and_diffs_against_git_with_no_secret_in_sight(tmp_path):
+    assert fabricbench("init", tmp_path).returncode == 0
+    assert "Nothing was written" in fabricbench("init", tmp_path).stderr
+    git(tmp_path, "init")
+    git(tmp_path, "add", ".")
+    git(tmp_path, "commit", "-m", "Start")
+    stack = tmp_path / "Pulumi.a3mega-bench.yaml"
+    changed = stack.read_text().replace("nodes: 2", "nodes: 4\n      capacity: spot")
+    stack.write_text(changed + "      env:\n        TOKEN:\n          secure: v1:c2VjcmV0\n")
+    done = fabricbench("plan", "a3mega-bench", "--against", "HEAD", "--json", cwd=tmp_path)
+    replaced = {
+        each["type"].rpartition(":")[2] for each in json.loads(done.stdout)["changes"] if each["action"] == "replace"
+    }
+    assert replaced == {"NodePool", "Job", "Collector", "Summary"}
+    assert "c2VjcmV0" not in done.stdout and "TOKEN" not in done.stdout
+    missing = fabricbench("plan", "dev", "--against", "nowhere", cwd=tmp_path)
+    assert missing.returncode == 2 and "no such revision" in missing.stderr
+
+
+def test_recovered_ids_are_in_the_provider_s_own_import_formats():
+    sdk = ROOT.joinpath(sysconfig.get_path("purelib"), "pulumi_gcp")
+    for type_, pattern in ID_FORMATS.items():
+        module, name = type_.split(":")[1].split("/")
+        # The SDK documents no format for an account or a grant.
+        if module in ("compute", "container"):
+            source = next(f for f in (sdk / module).glob("*.py") if f.stem.replace("_", "") == name.lower()).read_text()
+            assert re.search(re.sub(r"\{\w+\}", r"\\{\\{\\w+\\}\\}", pattern), source), type_
+
+
+def test_the_workflows_pass_actionlint():
+    try:
+        tools.check_machine()
+        actionlint = tools.conda_environment(("actionlint=1.7.12",)) / "bin/actionlint"
+    except EnvironmentFailedError as error:
+        cannot_run(str(error))
+    files = sorted((ROOT / ".github/workflows").glob("*.yaml"))
+    done = subprocess.run([actionlint, *files], cwd=ROOT, capture_output=True, text=True)
+    assert (len(files), done.returncode, done.stdout) == (3, 0, "")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_elsewhere_it_plans_rehearses_and_writes_a_project(source, tmp_path):
+    def run(*argv):
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+        done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    copy = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns(".*", "__pycache__"))
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", tmp_path, copy)
+        (wanted,) = tmp_path.glob("*.whl")
+        names = zipfile.ZipFile(wanted).namelist()
+        assert {name.partition("/")[0].partition("-")[0] for name in names} == {"fabricbench"}
+        assert {f"fabricbench/program/{file.name}" for file in ROOT.glob("Pulumi*.yaml")} <= set(names)
+    else:
+        for step in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+            git(copy, *step)
+        wanted = f"git+{copy.as_uri()}"
+    run(sys.executable, "-m", "venv", "venv")
+    run("venv/bin/pip", "install", "--quiet", wanted)
+    shutil.rmtree(copy)
+    assert "NodePool: mega" in run("venv/bin/fabricbench", "plan", "a3mega-bench")
+    if source == "git":
+        # A rehearsal is `pulumi up` on the project that it is started in.
+        run("venv/bin/fabricbench", "init", ".")
+    assert "Verdict: pass" in run("venv/bin/fabricbench", "rehearse", "a3mega-bench")
