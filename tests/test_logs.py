@@ -220,3 +220,14 @@ def test_input_that_cannot_be_used_is_refused_with_its_cause(tmp_path, content, 
     (file := tmp_path / "log").write_bytes(content)
     with pytest.raises(BadInputError, match=cause):
         open_result(str(file))
+
+
+@pytest.mark.parametrize("cells_before", [5, 9])
+@pytest.mark.parametrize(("machine", "verdict"), [("a3-ultragpu-8g", "inconclusive"), (None, "pass")])
+def test_a_broken_row_is_reported_and_does_not_lift_the_floor(cells_before, machine, verdict):
+    slow = (shared("logs") / "nccl_a3mega_gke_allgather.log").read_text()
+    assert "under-floor" in codes(judge_text(slow, "a3-ultragpu-8g"))
+    broken = re.sub(rf"(?m)^(?= +4294967296 )((?: +\S+){{{cells_before}}})", r"\1[host:12] a notice\n!", slow)
+    result = judge_text(broken, machine)
+    assert (result.verdict, result.tables[0].lost_rows) == (verdict, 1)
+    assert "lost-rows" in [finding.code for finding in result.findings]

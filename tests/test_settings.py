@@ -196,3 +196,8 @@ def test_any_junk_is_accepted_or_refused_by_key(pool, run, top):
         assert settings_of(**{**mega(pool, run), **top}).prefix == "fb-test"
     except BadInputError as error:
         assert "fabricbench:" in str(error)
+
+
+def test_text_that_nests_without_end_is_refused_by_key():
+    with pytest.raises(BadInputError, match="fabricbench:labels"):
+        settings_of(**{**mega(), "labels": "[" * 5000})

@@ -41,12 +41,12 @@ def _checks(series: Series, machine: Machine | None, own: float | None) -> Itera
     for floor in machine.floors if machine else ():
         assert machine
         means = [sweep_mean(table, floor.min_bytes, floor.max_bytes) for table in series.tables]
-        if _was_published_for(series.first, floor, machine) and None not in means:
+        if was_published_for(series.first, floor, machine) and None not in means:
             sizes = f"{format_size(floor.min_bytes)} to {format_size(floor.max_bytes)}"
             yield floor.busbw, [mean or 0 for mean in means], f"{floor.source}, mean of {sizes}"
 
 
-def _was_published_for(table: Table, floor: Floor, machine: Machine) -> bool:
+def was_published_for(table: Table, floor: Floor, machine: Machine) -> bool:
     shape = (table.tool, table.benchmark, table.mask, table.ranks, table.hosts or floor.nodes)
     return shape == ("nccl-tests", floor.collective, 0, floor.nodes * machine.gpus, floor.nodes)
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fabricbench.machines import Machine
+from fabricbench.results.bandwidth import was_published_for
 from fabricbench.results.lines import Line
 from fabricbench.results.model import Finding, Table
 from fabricbench.results.parse import Event, Log, Section
@@ -139,6 +140,16 @@ def _judge_table(table: Table, section: Section, machine: Machine | None, explai
         return
     if table.tool != "nccl-tests":
         return
+    if table.lost_rows:
+        # Without one of its sizes a floor no longer applies, which must not turn a slow run into a pass.
+        has_floor = machine and any(was_published_for(table, floor, machine) for floor in machine.floors)
+        yield Finding(
+            code="lost-rows",
+            severity="inconclusive" if has_floor else "warning",
+            message=f"{name} has {count(table.lost_rows, 'row')} that could not be read.",
+            next_step="Find what else wrote into the table, and run it again.",
+            line=table.line,
+        )
     if table.ranks == 1 and not section.second_rank_zero:
         yield Finding(
             code="single-gpu",

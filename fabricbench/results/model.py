@@ -58,6 +58,8 @@ class Table(Record):
     line: int | None = None
     # The pass mark that was applied, in GB/s.
     floor: float | None = None
+    # Rows that began and could not be read, because other output broke into them.
+    lost_rows: int = Field(0, exclude_if=lambda value: not value)
 
 
 class Gpu(Record):

@@ -107,11 +107,15 @@ class NcclTable:
     def _set_aside(self) -> None:
         if self._halves == 2 and (row := self._row(self._pending, 1)):
             self._short_rows.append(row)
+        elif self._pending:
+            self.table.lost_rows += 1
         self._pending = []
 
     def _finish(self, average: str, whole: bool) -> None:
         self._set_aside()
-        self.table.rows = self.table.rows or self._short_rows
+        if self.table.rows:
+            self.table.lost_rows += len(self._short_rows)
+        self.table.rows, self._short_rows = self.table.rows or self._short_rows, []
         value = _finite(average)
         if value is not None and (whole or value > 0):
             self.table.complete, self.table.avg_busbw = True, value
