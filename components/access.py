@@ -51,7 +51,7 @@ class Access:
         spec: Any,
         opts: pulumi.ResourceOptions,
     ) -> k8s.apiextensions.CustomResource:
-        return k8s.apiextensions.CustomResource(name, api_version, kind, spec, metadata, opts)  # type: ignore[arg-type]
+        return k8s.apiextensions.CustomResource(name, api_version, kind, spec, metadata, opts)
 
     def pull_secrets(self, key: str, namespace: str, opts: pulumi.ResourceOptions) -> list[pulumi.Resource]:
         """A pod can only use a Secret of its own namespace, so each namespace gets a copy."""

@@ -67,6 +67,10 @@ class GkeCluster(pulumi.ComponentResource):
     def _cluster(self, name: str, network: PrimaryNetwork, grants: list[pulumi.Resource]) -> gcp.container.Cluster:
         settings = self._settings
         cidrs = settings.cluster.authorized_cidrs
+        authorized: gcp.container.ClusterMasterAuthorizedNetworksConfigArgsDict = {
+            "cidr_blocks": [{"cidr_block": cidr} for cidr in cidrs],
+            "gcp_public_cidrs_access_enabled": False,
+        }
         # These describe a pool that is gone. An update of the locations would spread every other pool over both zones.
         ignored = ["nodeConfig", "nodeLocations"]
         # A release's new default version is no request to upgrade.
@@ -104,11 +108,7 @@ class GkeCluster(pulumi.ComponentResource):
                 "dns_endpoint_config": {"allow_external_traffic": True},
                 "ip_endpoints_config": {"enabled": bool(cidrs)},
             },
-            master_authorized_networks_config=gcp.container.ClusterMasterAuthorizedNetworksConfigArgs(
-                cidr_blocks=[{"cidr_block": cidr} for cidr in cidrs], gcp_public_cidrs_access_enabled=False
-            )
-            if cidrs
-            else None,
+            master_authorized_networks_config=authorized if cidrs else None,
             workload_identity_config={"workload_pool": f"{settings.project}.svc.id.goog"},
             addons_config={"gcs_fuse_csi_driver_config": {"enabled": settings.bucket is not None}},
             release_channel={"channel": "REGULAR"},

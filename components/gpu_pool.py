@@ -80,11 +80,11 @@ def autoscaling(pool: Pool) -> container.NodePoolAutoscalingArgs | None:
     )
 
 
-def node_config(settings: Settings, pool: Pool, account: pulumi.Input[str]) -> container.NodePoolNodeConfigArgs:
+def node_config(settings: Settings, pool: Pool, account: pulumi.Input[str]) -> container.NodePoolNodeConfigArgsDict:
     """States what GKE would otherwise fill in, since the next update would then want a new pool."""
     machine, queued = pool.machine, pool.capacity == "queued"
     lifetime = pool.max_run_duration if pool.capacity == "flexStart" else None
-    return container.NodePoolNodeConfigArgs(
+    return container.NodePoolNodeConfigArgsDict(
         machine_type=machine.name,
         guest_accelerators=[
             {
@@ -118,11 +118,11 @@ def node_config(settings: Settings, pool: Pool, account: pulumi.Input[str]) -> c
     )
 
 
-def reservation_affinity(settings: Settings, pool: Pool) -> container.NodePoolNodeConfigReservationAffinityArgs:
+def reservation_affinity(settings: Settings, pool: Pool) -> container.NodePoolNodeConfigReservationAffinityArgsDict:
     if not pool.reservation:
-        return container.NodePoolNodeConfigReservationAffinityArgs(consume_reservation_type="NO_RESERVATION")
+        return container.NodePoolNodeConfigReservationAffinityArgsDict(consume_reservation_type="NO_RESERVATION")
     shared = pool.reservation.startswith("projects/")
-    return container.NodePoolNodeConfigReservationAffinityArgs(
+    return container.NodePoolNodeConfigReservationAffinityArgsDict(
         consume_reservation_type="SPECIFIC_RESERVATION",
         key="compute.googleapis.com/reservation-name",
         # Always the long form, so that writing the same reservation the other way replaces nothing.

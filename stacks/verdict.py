@@ -7,6 +7,7 @@ import pulumi
 
 from components.results import Gate, Summary
 from components.run import Collector
+from fabricbench.collect.recorder import timestamp
 from fabricbench.costs import billing_notice
 from fabricbench.report.grids import reason
 from fabricbench.report.text import to_terminal
@@ -26,6 +27,7 @@ def conclude(
     if not collectors:
         pulumi.log.info(billing_notice(settings))
         return {}
+    began = timestamp()
     texts = [collector.result for collector in collectors.values()]
     results = pulumi.Output.all(*texts).apply(lambda each: [Result.model_validate_json(text) for text in each])
     run_ids = results.apply(lambda each: " ".join(result.run_id for result in each))
@@ -33,7 +35,7 @@ def conclude(
 
     def announce(values: list[Any]) -> dict[str, Any]:
         each, folder = values
-        pulumi.log.info(closing_words(settings, each, folder, last))
+        pulumi.log.info(closing_words(settings, each, folder, last, began))
         return {result.name: brief(result, attempts[result.name]) for result in each}
 
     runs = pulumi.Output.all(results, summary.folder).apply(announce)
@@ -59,11 +61,13 @@ def brief(result: Result, attempt: int) -> dict[str, Any]:
     }
 
 
-def closing_words(settings: Settings, results: list[Result], folder: str, last: dict[str, Any]) -> str:
-    old = [r for r in results if last.get("runs", {}).get(r.name, {}).get("runId") == r.run_id]
+def closing_words(settings: Settings, results: list[Result], folder: str, last: dict[str, Any], began: str) -> str:
+    reported = {run["runId"] for run in last.get("runs", {}).values()}
+    # An update that died may have left a result that is old, and has never been shown.
+    old = [result for result in results if result.run_id in reported or result.finished < began]
     lines = [f"{result.name} was not run again: its result is from {result.finished}." for result in old]
-    if len(old) < len(results):
-        lines.append(to_terminal(merge(results)).rstrip())
+    if any(result.run_id not in reported for result in results):
+        lines.insert(0, to_terminal(merge(results)).rstrip())
     if old:
         lines.append("To measure again: pulumi config set rerun $(date +%s) && pulumi up")
     return "\n".join([*lines, f"Results: {folder or 'not saved'}", billing_notice(settings)]).rstrip()

@@ -92,6 +92,10 @@ class Stage(Sandbox):
         except EnvironmentFailedError as error:
             cannot_run(f"the local cluster cannot run here: {error}")
 
+    def close(self):
+        print(self.service_log())
+        super().close()
+
     def up(self, *flags):
         return self.pulumi("up", "--yes", "--skip-preview", *flags)
 

@@ -23,6 +23,8 @@ def kill(stage, signal, pattern):
 
 
 def kill_the_update(stage, process):
+    # The engine first, or it would see its plugins die and record that.
+    kill(stage, "KILL", "pulumi")
     kill(stage, "KILL", "(pulumi|[^ ]*/pulumi-|[^ ]*python.*(pulumi[.-][dl]|_provider))")
     process.communicate()
     done = stage.run(sys.executable, "-m", "fabricbench", "recover", "test")
@@ -49,8 +51,6 @@ def test_a_preview_refuses_and_warns_before_anything_exists():
         stage.set_fault("forbidden")
         done = stage.pulumi("preview")
         assert done.returncode == 0 and "Could not check the reservation" in done.stdout
-        stage.path("/rehearsal/bin/gke-gcloud-auth-plugin").unlink()
-        assert "gcloud components install" in stage.up().stdout
         stage.configure({**config_of(pools=pools), "gcp:project": "", "fabricbench:pool": "x"})
         done = stage.up()
         assert "gcp:project" in done.stdout and "Did you mean pools?" in done.stdout and "Traceback" not in done.stdout

@@ -67,7 +67,8 @@ def test_a_busy_node_and_one_that_never_starts_hold_nobody_up():
             layout.HOME / "pod.json",
             json.dumps({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "training"}, "spec": spec}),
         )
-        stage.kubectl("wait", "--for=create", "node/gke-ultra-3", "serviceaccount/default")
+        for thing in ("serviceaccount/default", "node/gke-ultra-0", "node/gke-ultra-3"):
+            stage.kubectl("wait", "--for=create", thing)
         stage.kubectl("wait", "--for=jsonpath={.status.allocatable.nvidia\\.com/gpu}=8", "node/gke-ultra-3")
         stage.kubectl("create", "--filename", "../pod.json")
         stage.run("sh", "-c", "rm ../nodes/gke-ultra-0.*/home/bin/gib/lib64/libnccl-net.so")

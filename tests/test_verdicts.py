@@ -80,6 +80,7 @@ def test_a_transcript_that_times_out_or_just_ends_never_passes(judge):
     timeout = event("error", code="timeout", message="Too long.")
     assert codes(judge({"footer": False, "code": -15}, ending=(timeout, DONE))) == ["timeout"]
     assert judge({}, ending=()).verdict == "inconclusive"
+    assert judge({}, ending=(event("done", launches=2),)).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(

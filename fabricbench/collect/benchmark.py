@@ -31,7 +31,9 @@ def collect_benchmark(job: Job, required: list[Requirement]) -> None:
     directed = recorder.settings.is_directed(recorder.run)
     recorder.attempt(lambda: (_direct if directed else _observe)(job, required))
     recorder.attempt(job.end)
-    recorder.attempt(lambda: inventory.record_gpus(recorder, assess(recorder).named("gpus"), "before"))
+    # Pods that start by themselves put their GPU readings in the log.
+    if readings := assess(recorder).named("gpus"):
+        inventory.reject_for_gpus(recorder, inventory.record_gpus(recorder, readings, "before"))
     inventory.add_report_commands(recorder)
 
 

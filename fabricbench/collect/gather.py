@@ -8,7 +8,7 @@ from fabricbench import plans
 from fabricbench.collect import causes
 from fabricbench.collect.job import Job, Pod, condition
 from fabricbench.collect.kube import Object, RefusedError
-from fabricbench.placement import GPU, Requirement, in_pools
+from fabricbench.placement import GPU, Requirement, in_pools, satisfies
 from fabricbench.units import format_duration
 
 # The scheduler gets this long to place a pod before we ask what else is on the node.
@@ -63,14 +63,17 @@ def gather_available(job: Job, required: list[Requirement], wanted: int) -> Turn
     """Returns once no more pods can be hoped for, so that one broken node does not hold up the others."""
     settings, run = job.recorder.settings, job.recorder.run
     straggler_wait = max(pool.straggler_wait for pool in settings.pools_of(run))
-    began, capacity_at, progress_at, most_ready = time.monotonic(), None, time.monotonic(), 0
+    began, capacity_at = time.monotonic(), None
+    arrived: dict[str, float] = {}
+    took: dict[str, float] = {}
     job.refresh()
     while True:
-        turnout = Turnout(job.nodes(in_pools(settings, *run.pool)), job.nodes(required))
-        turnout.ready = {pod.node: pod for pod in job.pods.values() if pod.ready}
+        delivered = job.nodes(in_pools(settings, *run.pool))
+        eligible = {name: node for name, node in delivered.items() if satisfies(node["metadata"]["labels"], required)}
+        turnout = Turnout(delivered, eligible, {p.node: p for p in job.pods.values() if p.ready and p.node in eligible})
         now = time.monotonic()
-        if len(turnout.ready) > most_ready:
-            progress_at, most_ready = now, len(turnout.ready)
+        arrived = dict.fromkeys(turnout.eligible, now) | arrived
+        took = {name: now - arrived.get(name, now) for name in turnout.ready} | took
         if capacity_at is None and not _more_nodes_may_come(job, turnout, wanted, now - began, straggler_wait):
             capacity_at = now
             job.recorder.note_time("waiting_for_capacity", now - began)
@@ -81,8 +84,11 @@ def gather_available(job: Job, required: list[Requirement], wanted: int) -> Turn
             )
         else:
             out_of_time = now - capacity_at > run.start_timeout
-            stragglers = 2 * most_ready >= len(turnout.eligible) and now - progress_at > straggler_wait
-            give_up = out_of_time or (stragglers and most_ready >= 2) or len(turnout.ready) >= wanted
+            # Once half are ready, each of the rest gets as long as the slowest of those took, and then some.
+            allowed = max(took.values(), default=0) + straggler_wait
+            overdue = all(now - arrived[name] > allowed for name in turnout.eligible.keys() - turnout.ready.keys())
+            half_are_ready = len(took) >= max(2, len(turnout.eligible) / 2)
+            give_up = out_of_time or (half_are_ready and overdue) or len(turnout.ready) >= wanted
             if _account_for_the_rest(job, turnout, give_up, now - capacity_at):
                 return turnout
             job.recorder.say("starting pods", f", {len(turnout.ready)} of {len(turnout.eligible)}")

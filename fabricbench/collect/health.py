@@ -3,6 +3,7 @@
 import resource
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from statistics import fmean
 
 from fabricbench import plans
@@ -26,7 +27,7 @@ from fabricbench.units import count
 # Rounds in a row that may give no trial at all, because connections to the pods failed.
 _MAX_EMPTY_ROUNDS = 3
 _EXEC_GRACE = 60
-_PROBE_SECONDS = 20
+_PROBE_SECONDS = 60
 
 
 def collect_health(job: Job, required: list[Requirement], run: HealthRun) -> None:
@@ -132,7 +133,7 @@ class _Check:
         findings = [
             each for each in judge_log(log, settings.machine_of(run)) if each.severity in ("fail", "inconclusive")
         ]
-        if findings and not (self._both_answer(match) and log.named("done")):
+        if findings and not (self._clear_both(match) and log.named("done")):
             return None
         self._recorder.result.cpu_figures |= log.cpu_figures
         self._recorder.result.context.setdefault("versions", {}).update(log.versions)
@@ -147,11 +148,17 @@ class _Check:
         ]
         return Trial(number, match, min(means, default=None), fault)
 
-    def _both_answer(self, match: Match) -> bool:
+    def _clear_both(self, match: Match) -> bool:
+        """Whether both pods still answer."""
         for name in match.nodes:
             if name not in self._gone and not self._abandoned:
                 try:
-                    self._job.call(self._turnout.ready[name], "gpus", seconds=_PROBE_SECONDS)
+                    self._job.call(
+                        self._turnout.ready[name],
+                        "clear",
+                        seconds=_PROBE_SECONDS,
+                        abandon=partial(self._gone.__contains__, name),
+                    )
                 except ExecLostError:
                     self._gone.add(name)
         return self._gone.isdisjoint(match.nodes)

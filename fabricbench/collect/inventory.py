@@ -1,11 +1,12 @@
 """Who took part: each node's identity and GPUs, and the nodes that are at fault or never came."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from fabricbench.collect.gather import Turnout
 from fabricbench.collect.job import Job, Pod, in_parallel
 from fabricbench.collect.kube import ExecLostError
 from fabricbench.collect.recorder import HaltError, Recorder
+from fabricbench.health.verdicts import named
 from fabricbench.results.gpus import gpu_faults, parse_gpus
 from fabricbench.results.model import Finding, Node
 from fabricbench.results.parse import Event, parse_bytes
@@ -15,7 +16,7 @@ from fabricbench.units import count
 _BEHAVIOURS = {"slow": "PERFORMANCE", "wrong": "SDC"}
 
 
-def read_gpus(job: Job, pods: Iterable[Pod], moment: str) -> dict[str, list[str]]:
+def read_gpus(job: Job, pods: Collection[Pod], moment: str) -> dict[str, list[str]]:
     """Reads every node's GPUs into the result, and returns what is wrong with them, by node."""
 
     def read(pod: Pod) -> bytes | ExecLostError:
@@ -24,19 +25,31 @@ def read_gpus(job: Job, pods: Iterable[Pod], moment: str) -> dict[str, list[str]
         except ExecLostError as error:
             return error
 
-    answers = in_parallel(read, pods)
-    output = b"".join(answer for answer in answers if isinstance(answer, bytes))
+    answers = dict(zip((pod.node for pod in pods), in_parallel(read, pods), strict=True))
+    output = b"".join(answer for answer in answers.values() if isinstance(answer, bytes))
     job.recorder.store.append(f"gpus-{moment}.log", output)
     events = parse_bytes(output).named("gpus")
-    if answers and not events:
-        next_step = "Check that you may use pods/exec in the stack's namespace."
-        raise HaltError("exec-failed", "No command ran in any pod.", next_step, evidence=str(answers[0]))
+    if unread := sorted(answers.keys() - {event["node"] for event in events}):
+        evidence = str(answers[unread[0]])[:400]
+        if not events and moment == "before":
+            next_step = "Check that you may use pods/exec in the stack's namespace."
+            raise HaltError("exec-failed", "No command ran in any pod.", next_step, evidence=evidence)
+        message = f"The GPUs of {named(unread)} could not be read {moment} the run."
+        finding = Finding(code="gpus-not-read", severity="inconclusive", message=message, evidence=evidence)
+        job.recorder.result.findings.append(finding)
     return record_gpus(job.recorder, events, moment)
 
 
 def record_gpus(recorder: Recorder, events: list[Event], moment: str) -> dict[str, list[str]]:
     hosts = {host.name: host for host in recorder.result.hosts}
     expected = recorder.settings.machine_of(recorder.run).gpus
+    if len(events) > 1 and all("error" in event for event in events):
+        message = "nvidia-smi failed on every node, which points to the image or the driver and not to the GPUs."
+        evidence = str(events[0]["error"])[:400]
+        recorder.result.findings.append(
+            Finding(code="gpus-not-read", severity="inconclusive", message=message, evidence=evidence)
+        )
+        return {}
     faults = {}
     for event in events:
         if event["node"] not in hosts or not expected or not ("csv" in event or "error" in event):
@@ -65,8 +78,8 @@ def reject_for_gpus(recorder: Recorder, *readings: dict[str, list[str]]) -> None
         message = f"The nodes run different drivers: {', '.join(sorted(drivers))}."
         result.findings.append(Finding(code="mixed-drivers", severity="warning", message=message))
     if result.hosts and not any(host.gpus for host in result.hosts) and not any(readings):
-        message = "No GPU was inspected: nvidia-smi was not found in the pods."
-        result.findings.append(Finding(code="gpus-not-read", severity="note", message=message))
+        message = "No GPU was inspected with nvidia-smi."
+        result.findings.append(Finding(code="gpus-not-inspected", severity="note", message=message))
 
 
 def add_report_commands(recorder: Recorder) -> None:

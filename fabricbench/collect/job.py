@@ -20,7 +20,8 @@ _TOPOLOGY = "cloud.google.com/gce-topology"
 _QUICK_EXEC_SECONDS = 90
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _RELEASE_SECONDS = 60
-_T, _R = TypeVar("_T"), TypeVar("_R")
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 def in_parallel(work: Callable[[_T], _R], items: Iterable[_T], width: int = 32) -> list[_R]:
@@ -160,7 +161,7 @@ class Job:
 
     def keep_logs(self, pod: Pod) -> list[Finding]:
         """Saves the log of each of a pod's containers, and returns the causes that they name."""
-        findings = []
+        findings: list[Finding] = []
         for status in pod.statuses:
             crashed = {"previous": "true"} if status["restartCount"] and "waiting" in status["state"] else {}
             data = b"".join(self.kube.log(pod.path, status["name"], tailLines="2000", **crashed))

@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import queue
+import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -99,7 +101,7 @@ class Kube:
         )  # fmt: skip
         deadline, output = time.monotonic() + seconds, bytearray()
         try:
-            channel = ws_client.create_websocket(self._configuration, url.replace("http", "ws", 1), headers)
+            channel = self._connect(url.replace("http", "ws", 1), headers, min(seconds, self._patience), abandon)
             with contextlib.closing(channel):
                 channel.settimeout(_RETRY_SECONDS)
                 channel.send_binary(b"\0" + stdin.encode() + b"\n")
@@ -113,6 +115,29 @@ class Kube:
         except (websocket.WebSocketException, OSError) as error:
             raise ExecLostError(str(error)) from None
         raise ExecLostError("it did not end")
+
+    def _connect(self, url: str, headers: Object, seconds: float, abandon: Callable[[], bool]) -> Any:
+        """Outlasts a short outage. In a thread, because the library's handshake has no time limit."""
+        deadline, outcomes = time.monotonic() + seconds, queue.SimpleQueue[Any]()
+
+        def attempt() -> None:
+            try:
+                outcomes.put(ws_client.create_websocket(self._configuration, url, headers))
+            except (websocket.WebSocketException, OSError) as error:
+                outcomes.put(error)
+
+        outcome: Any = TimeoutError("the connection was not answered")
+        threading.Thread(target=attempt, daemon=True).start()
+        while time.monotonic() < deadline and not abandon():
+            with contextlib.suppress(queue.Empty):
+                outcome = outcomes.get(timeout=_RETRY_SECONDS)
+                if not isinstance(outcome, Exception):
+                    return outcome
+                if getattr(outcome, "status_code", 500) < 500:
+                    break
+                time.sleep(_RETRY_SECONDS)
+                threading.Thread(target=attempt, daemon=True).start()
+        raise outcome
 
     def _open(
         self,

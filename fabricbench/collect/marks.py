@@ -12,6 +12,7 @@ from fabricbench.units import HOUR
 TAINT = {"key": HEALTH, "value": "failed", "effect": "NoSchedule"}
 _CONFLICT, _GONE = 409, 404
 _TRIES = 5
+_FABRIC_FAULTS = ("bad-link", "bad-pair", "wrong-values")
 
 
 def passed_lately(node: Object, run: HealthRun) -> bool:
@@ -50,9 +51,11 @@ def _labels(job: Job, run: HealthRun, node: Node) -> dict[str, str | None]:
     labels = {PASSED_LABEL: job.name if node.verdict == "pass" else None}
     if node.state != "tested" and node.verdict != "fail":
         return labels
+    # The nodes on a bad link pass, but must not be skipped next time, or the link would be too.
+    fabric_failed = any(each.code in _FABRIC_FAULTS for each in job.recorder.result.findings)
     return labels | {
         f"{HEALTH}-result": "crash" if node.fault == "crash" else node.verdict,
-        f"{HEALTH}-runtime-sec": str(int(time.time())),
+        f"{HEALTH}-runtime-sec": None if fabric_failed else str(int(time.time())),
         f"{HEALTH}-bandwidth": "None" if node.busbw is None else f"{int(node.busbw):02d}",
         f"{HEALTH}-benchmark": f"{run.collective}_perf",
     }

@@ -37,14 +37,14 @@ def stop_if_asked() -> None:
         raise HaltError("interrupted", "The run was interrupted.", "Run it again.")
 
 
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+def timestamp(seconds: float | None = None) -> str:
+    return datetime.fromtimestamp(seconds or time.time(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Recorder:
     def __init__(self, settings: Settings, run: Run, bucket: str) -> None:
         self.settings, self.run = settings, run
-        run_id = f"{now().replace('-', '').replace(':', '')}-{run.name}-{secrets.token_hex(2)}"
+        run_id = f"{timestamp().replace('-', '').replace(':', '')}-{run.name}-{secrets.token_hex(2)}"
         self.result = Result(run_id=run_id, name=run.name, stack=settings.stack, context=_context(settings, run))
         self.store = Store(settings, run_id, bucket)
         self._said: tuple[str, float] = ("", 0)
@@ -65,7 +65,8 @@ class Recorder:
         try:
             step()
         except HaltError as halt:
-            self.result.findings.append(halt.finding)
+            if halt.finding.code not in (finding.code for finding in self.result.findings):
+                self.result.findings.append(halt.finding)
         except Exception as error:
             # Raising here would skip later runs and leave the last result in the stack's outputs.
             self.result.findings.append(
@@ -78,7 +79,8 @@ class Recorder:
             )
 
     def finish(self) -> Result:
-        self.result.finished = now()
+        # A Job can finish long before anyone collects it.
+        self.result.finished = timestamp(self.result.context.get("measured_until"))
         return self.store.save(self.result.settle())
 
 

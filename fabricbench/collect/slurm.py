@@ -96,7 +96,9 @@ class Cluster:
 def own_environment() -> dict[str, str]:
     """srun hands its environment to every rank, and Pulumi's holds the stack's secrets."""
     inside_a_job = ("SLURM_JOB", "SLURM_STEP", "SLURM_NTASKS", "SLURM_NNODES")
-    return {name: value for name, value in os.environ.items() if not name.startswith(("PULUMI_", *inside_a_job))}
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith(("PULUMI_", "GOOGLE_", *inside_a_job))
+    }
 
 
 def collect_slurm(recorder: Recorder, slurm: Slurm, token: str, unreachable: str) -> None:

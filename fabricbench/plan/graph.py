@@ -134,7 +134,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         if rpc.is_rpc_secret(value):
             return PLACEHOLDER_SECRET
-        return {key: _plain(value[key]) for key in sorted(value)}
+        return {key: _plain(value[key]) for key in sorted(value) if value[key] is not None}
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if isinstance(value, float) and value.is_integer():

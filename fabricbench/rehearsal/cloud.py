@@ -114,7 +114,7 @@ class Cloud:
         node.registered = True
 
     def _delivered(self, name: str, pool: PoolShape) -> int:
-        available = 0 if fault("stockout") is not None else pool.nodes - int((fault("missing") or [0])[0])
+        available = 0 if fault("stockout") is not None else pool.nodes - int((fault("missing") or ["0"])[0])
         if not pool.autoscaled:
             return available
         if self._asked_for.get(name, 0) < available or not available:

@@ -14,7 +14,7 @@ from fabricbench.rehearsal.plugin import HalfMadeError, Plugin, Props, RefusedEr
 from fabricbench.replacement import CLUSTER, NODE_POOL
 
 _WAIT_SECONDS = 120
-_PLENTY = 4096
+_PLENTY = "4096"
 
 
 class Google(Plugin):
@@ -82,7 +82,7 @@ class Google(Plugin):
             held = {**counts, "instanceProperties": [{"machineType": machine}]}
             return {**counts, "specificReservationRequired": True, "specificReservations": [held]}
         answers: dict[str, Props] = {
-            "getSQuotaInfo": {"dimensionsInfos": [{"details": [{"value": str((fault("quota") or [_PLENTY])[0])}]}]},
+            "getSQuotaInfo": {"dimensionsInfos": [{"details": [{"value": (fault("quota") or [_PLENTY])[0]}]}]},
             "getNetworks": {
                 "networks": ["default", *(each["inputs"]["name"] for each in records.of_type(records.NETWORK))]
             },

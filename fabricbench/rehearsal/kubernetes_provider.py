@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 from fabricbench.collect import kube
 from fabricbench.collect.job import condition
@@ -29,7 +28,7 @@ class Kubernetes(Plugin):
         ):
             raise RefusedError(f"{inputs['kind']} {metadata['name']} already exists")
         query = {"fieldManager": "pulumi-kubernetes", "fieldValidation": "Strict"}
-        made = self._kube.request("PATCH", path, _whole_numbers(inputs), query, "application/apply-patch+yaml")
+        made = self._kube.request("PATCH", path, inputs, query, "application/apply-patch+yaml")
         if wanted := metadata.get("annotations", {}).get("pulumi.com/waitFor", "").removeprefix("condition="):
             _wait(lambda: condition(self._kube.get(path), wanted).get("status") == "True", f"{path} to be {wanted}")
         kept = {key: value for key, value in made["metadata"].items() if key != "managedFields"}
@@ -54,15 +53,6 @@ def _path(thing: Props) -> str:
     version, metadata = thing["apiVersion"], thing["metadata"]
     namespace = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
     return f"/{'api' if version == 'v1' else 'apis'}/{version}{namespace}/{thing['kind'].lower()}s/{metadata['name']}"
-
-
-def _whole_numbers(value: Any) -> Any:
-    """Pulumi's protocol has only floats."""
-    if isinstance(value, dict):
-        return {key: _whole_numbers(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_whole_numbers(item) for item in value]
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _wait(done: Callable[[], bool], what: str) -> None:

@@ -29,7 +29,17 @@ class HalfMadeError(Exception):
 
 
 def _props(struct: struct_pb2.Struct) -> Props:
-    return json_format.MessageToDict(struct)
+    props: Props = _plain(json_format.MessageToDict(struct))
+    return props
+
+
+def _plain(value: Any) -> Any:
+    """Pulumi's protocol has only floats, and a null in it means that a value is not set."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _struct(props: Props) -> struct_pb2.Struct:

@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import tarfile
+from collections.abc import Mapping
 from pathlib import Path
 
 from fabricbench import images
@@ -143,7 +144,7 @@ def write_archive(roles: dict[str, str], target: Path) -> None:
     target.write_bytes(_tar({**index, **blobs}))
 
 
-def _tar(files: dict[str, str | Path] | dict[str, str | bytes]) -> bytes:
+def _tar(files: Mapping[str, str | bytes | Path]) -> bytes:
     output = io.BytesIO()
     with tarfile.open(fileobj=output, mode="w") as archive:
         for name, content in files.items():

@@ -78,7 +78,7 @@ def main() -> None:
         "PidFile=none",
         f"SetEnv=PATH={layout.BIN}:/usr/bin:/bin",
     )
-    daemons = [
+    daemons: list[list[object]] = [
         [
             tools / "bin/sshd",
             "-D",

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
 
 from fabricbench.machines import MACHINES
 from fabricbench.report.grids import printable
@@ -51,10 +51,11 @@ def _figures(result: Result) -> Iterator[tuple[str, Figure]]:
 
 
 def _sweeps(group: list[Series], baseline: list[Series]) -> Figure:
-    metrics: list[Metric] = [m for m in dict.fromkeys((group[0].metric, "time_us")) if group[0].by_size(m)]  # type: ignore[misc]
-    if len(group[0].by_size()) == 1:
-        metrics = metrics[:1]
+    metrics: list[Metric] = [m for m in dict.fromkeys((group[0].metric, "time_us")) if group[0].by_size(m)]
     over_time = any(len(series.tables) >= _OVER_TIME_FROM for series in group)
+    # One size makes no curve.
+    if len(group[0].by_size()) == 1:
+        metrics = [] if over_time else metrics[:1]
     figure = Figure(figsize=(10, 3.4), layout="constrained")
     panels = figure.subplots(1, len(metrics) + over_time, squeeze=False)[0]
     for axes, metric in zip(panels, metrics, strict=False):
@@ -65,17 +66,20 @@ def _sweeps(group: list[Series], baseline: list[Series]) -> Figure:
         if metric == "busbw":
             _references(axes, group)
         axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_locator(LogLocator(base=2, numticks=7))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: format_size(int(size))))
         axes.set(xlabel="message size", ylabel=_LABELS[metric])
         if metric == "time_us":
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter(FuncFormatter(lambda time, _: f"{time:g}"))
             axes.tick_params(which="minor", labelleft=False)
+            low, high = axes.get_ylim()
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
         else:
             axes.set_ylim(bottom=0)
     if over_time:
         for series in group:
-            panels[-1].plot(series.at_largest_size(), marker=".")
+            panels[-1].plot(series.at_largest_size(), marker=".", label=printable(series.title))
         panels[-1].set(xlabel="repeat, at the largest size", ylabel=_LABELS[group[0].metric], ylim=(0, None))
         panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=3)

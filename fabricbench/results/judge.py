@@ -32,6 +32,8 @@ def judge_log(log: Log, machine: Machine | None) -> list[Finding]:
         findings += [each for each in found if section is not stopped or each.code not in _AFTERMATH]
     if log.events and not log.named("done"):
         findings.append(_cut_short("The runner's log ends before the run did.", None))
+    if any(done.get("launches", 0) not in range(len(log.named("launch")) + 1) for done in log.named("done")):
+        findings.append(_cut_short("Part of the runner's log was lost, with a launch in it.", None))
     if not log.tables and all(finding.severity == "warning" for finding in findings):
         findings.append(
             Finding(

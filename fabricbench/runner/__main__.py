@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+
 # The socket module loads this only on first use, which is after `lend_python` has looked.
 import encodings.idna  # noqa: F401
 import json
 import os
+import re
 import resource
 import signal
 import socket
@@ -22,6 +25,7 @@ from .plan import PLAN_FILE, WORK_DIR, Order, Plan
 from .transcript import RunnerError, Transcript
 
 _ORDERS = WORK_DIR / "orders"
+_LAUNCHED = re.compile(rb"(mpirun|prterun|[op]rted|_perf|runner\0launch)\0")
 
 
 def prepare(plan: Plan, transcript: Transcript) -> bool:
@@ -72,6 +76,15 @@ def launch(plan: Plan, transcript: Transcript) -> bool:
     return _obey(plan, json.loads(sys.stdin.readline()), node.saved_environment(), transcript)
 
 
+def clear(plan: Plan, transcript: Transcript) -> bool:
+    """Ends what is left of a launch that lost its caller or its partner. It would slow the next one."""
+    for file in Path("/proc").glob("[0-9]*/cmdline"):
+        with contextlib.suppress(OSError):
+            if _LAUNCHED.search(file.read_bytes()):
+                os.kill(int(file.parent.name), signal.SIGKILL)
+    return True
+
+
 def gpus(plan: Plan, transcript: Transcript) -> bool:
     transcript.event("gpus", node=os.environ["NODE_NAME"], **read_gpus(node.saved_environment()))
     return True
@@ -102,7 +115,7 @@ def _reported(transcript: Transcript, work: Callable[[], bool]) -> bool:
         succeeded = work()
     except RunnerError as error:
         transcript.event("error", code=error.code, message=str(error))
-    transcript.event("done")
+    transcript.event("done", launches=transcript.launches)
     return succeeded
 
 
@@ -116,7 +129,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
-    commands = {each.__name__: each for each in (prepare, join, stand_by, tell, launch, gpus, flux)}
+    commands = {each.__name__: each for each in (prepare, join, stand_by, tell, launch, clear, gpus, flux)}
     plan: Plan = json.loads(Path(os.environ.get("FABRICBENCH_PLAN", PLAN_FILE)).read_text())
     transcript = Transcript(_print, plan["debug_bytes"])
     return 0 if _reported(transcript, lambda: commands[sys.argv[1]](plan, transcript)) else 1

@@ -32,10 +32,11 @@ class Transcript:
         self._debug_left = debug_bytes
         self._warnings_left = _WARNING_BYTES
         self._seen: set[bytes] = set()
-        self.dropped = 0
+        self.dropped = self.launches = 0
 
     def event(self, event: str, **fields: Any) -> None:
         if event == "launch":
+            self.launches += 1
             self._seen.clear()
             self.dropped = 0
         self._write((MARKER + json.dumps({"event": event, "time": time.time(), **fields})).encode())

@@ -57,7 +57,7 @@ class Pool(Section):
     capacity_wait: Duration | None = None
     """How long a run waits for nodes. Without it: 24h queued, 2h flex-start, 30m with `minNodes`, else 10m."""
     straggler_wait: Duration = 5 * MINUTE
-    """Where a run can do without some nodes, how long after the last arrival to wait for more."""
+    """Where a run can do without some nodes, how much longer than the others one may take to come or start."""
     max_run_duration: Duration | None = Field(None, ge=10 * MINUTE, le=7 * DAY)
     """How long flex-start nodes live. Without it: 7 days, or when queued, what the run needs."""
     placement: Annotated[Placement, one_of(get_args(Placement))] | None = None
