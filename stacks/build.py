@@ -65,8 +65,9 @@ def next_attempt(last: dict[str, Any] | None) -> int:
 def _explain_stockouts(settings: Settings, last: dict[str, Any]) -> None:
     """Google's provider drops the cause when a pool fails, and nothing of ours runs after that. So say it first."""
     for name, pool in settings.pools.items():
-        if not last and not pool.starts_empty:
+        if "verdict" not in last and not pool.starts_empty:
             pulumi.log.info(
                 f'Pool {name}: if it ends "created in the error state", the nodes were not delivered. That is most '
-                f"often a stock-out in {settings.zone_of(pool)}, and no verdict on the fabric. The next up replaces it."
+                f"often a stock-out in {settings.zone_of(pool)}, and no verdict on the fabric. "
+                "The next up replaces it, and the cluster bills until destroy."
             )

@@ -121,12 +121,16 @@ def test_any_capture_reads_like_the_clean_log(capture):
     assert len(rows_in(CAPTURES[capture])) == 7
 
 
-def test_the_wide_layouts():
-    stats = "  1.0  2.0  2.0  0.5"
-    header = PLAIN.replace("#wrong", "#wrong  i_min  i_max  i_p99  i_cv%")
-    wide = re.sub(r"(?m)^( +\d+ +\d+ +float.{48})(.{33})$", rf"\1{stats}\2{stats}", header)
-    stamped = re.sub(r"(?m)^( +\d+ +\d+ +float.*)$", r"\1  2026-01-02 03:04:05", PLAIN)
-    assert rows_in(wide.encode()) == rows_in(stamped.encode()) == rows_in(REAL.encode())
+def test_the_widest_layout_and_the_json_of_one_real_run_agree():
+    text, document = (open_result(str(GPU / f"wide.{form}")) for form in ("log", "json"))
+    assert text.verdict == document.verdict == "pass" and "must-never" not in document.to_json()
+    for table in (text.tables[0], document.tables[0]):
+        assert (table.benchmark, table.ranks, table.hosts, table.device) == ("all_reduce", 2, 2, "NVIDIA H200")
+        assert [(round(row.time_us, 2), round(row.in_place_busbw, 2)) for row in table.rows] == [
+            (4588.42, 0.23),
+            (4609.10, 0.46),
+            (4649.04, 0.90),
+        ]
 
 
 ROW_PARTS = [
@@ -184,7 +188,7 @@ def test_the_earliest_specific_cause_wins_and_an_unknown_one_is_quoted():
     assert codes(judge_text("hello\n")) == ["no-table"]
 
 
-def test_nccl_json_is_read_and_its_environment_is_not_kept(tmp_path):
+def test_the_misspelt_json_of_2_17_is_read_and_its_wrong_values_fail(tmp_path):
     half = {"time": 10.0, "alg_bw": 100.0, "bus_bw": 50.0, "nwrong": 0.0}
     document = {
         "version": 1,

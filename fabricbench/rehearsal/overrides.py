@@ -58,7 +58,8 @@ def scaled_down(config: dict[str, Any], settings: Settings) -> tuple[dict[str, A
 def _run_overrides(settings: Settings, run: Run) -> dict[str, Any]:
     most = 2 if settings.slurm else _MAX_NODES * len(run.pool)
     wanted: dict[str, Any] = {"minBytes": 4 * KIB, "maxBytes": MIB, "warmupIters": 1, "iters": 5, "cpus": "none"}
-    wanted["repeats"] = min(run.repeats, 2)
+    if run.repeats > 2:
+        wanted["repeats"] = 2
     if run.nodes:
         wanted["nodes"] = min(run.nodes, most)
     if settings.ranks_per_node(run) > 1:
