@@ -28,7 +28,8 @@ def add(name):
 
 def renew(name):
     now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "spec": {"renewTime": now}}
+    lease = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}}
+    lease["spec"] = {"renewTime": now}
     path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{name}"
     kube.request("PATCH", path, lease, {"fieldManager": "node"}, "application/apply-patch+yaml")
 
@@ -49,7 +50,7 @@ def main() -> None:
     objects = [each["inputs"] for kind in kinds for each in resources if each["type"].endswith(f":{kind}")]
     with Sandbox(shipped_program(), "large", config) as sandbox:
         keeper = sandbox.start(sys.executable, "-c", _KEEP_NODES, str(layout.KUBECONFIG), str(NODES))
-        assert keeper.stdout and keeper.stdout.readline() == "ready\n"
+        assert keeper.stdout and keeper.stdout.readline() == "ready\n", keeper.communicate()[0]
         sandbox.write(layout.HOME / "run.json", json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
         sandbox.run("kubectl", "create", "--validate=strict", "--filename=../run.json").check_returncode()
         began, used = time.monotonic(), set[str]()

@@ -18,8 +18,7 @@ _CHUNK = MIB
 # row with debug output glued on never matches. Skipping these in one step is what makes big logs quick.
 _ONLY_DEBUG = re.compile(rb"(?:[ ]*+(?:[^ \n]++ ){1,8}?NCCL (?:INFO|TRACE) [^\n]*+\n)++")
 # What the skipped lines can still tell us.
-_FACTS = re.compile(rb"NCCL INFO (?:Using network|NCCL version) [^\n]*")
-_SOCKET_CHANNEL = b"via NET/Socket"
+_FACTS = (b"Using network ", b"NCCL version ", b"via NET/Socket")
 _ESCAPES = re.compile(rb"\x1b(?:\[[0-?]{0,64}[ -/]{0,4}[@-~]|\][^\x07\x1b\n]{0,256}\x07|[(][A-Z0-9])")
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,]\d+)?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
@@ -112,10 +111,13 @@ def _block_lines(block: bytes, number: int) -> Iterator[Line]:
 
 def _facts(block: bytes, start: int, end: int, number: int) -> Iterator[Line]:
     first_of_each: dict[bytes, int] = {}
-    for fact in _FACTS.finditer(block, start, end):
-        first_of_each.setdefault(fact[0], fact.start())
-    if (found := block.find(_SOCKET_CHANNEL, start, end)) >= 0:
-        first_of_each[_SOCKET_CHANNEL] = found
+    for fact in _FACTS:
+        found = block.find(fact, start, end)
+        while found >= 0:
+            line_end = block.index(b"\n", found)
+            # One socket channel says as much as all of them.
+            first_of_each.setdefault(fact if fact.startswith(b"via") else block[found:line_end], found)
+            found = block.find(fact, line_end, end)
     for offset in sorted(first_of_each.values()):
         line_start = block.rfind(b"\n", 0, offset) + 1
         number += block.count(b"\n", start, line_start)
