@@ -52,7 +52,7 @@ def _labels(job: Job, run: HealthRun, node: Node) -> dict[str, str | None]:
     if node.state != "tested" and node.verdict != "fail":
         return labels
     # The nodes on a bad link pass, but must not be skipped next time, or the link would be too.
-    fabric_failed = any(each.code in _FABRIC_FAULTS for each in job.recorder.result.findings)
+    fabric_failed = any(f.code in _FABRIC_FAULTS and f.severity == "fail" for f in job.recorder.result.findings)
     return labels | {
         f"{HEALTH}-result": "crash" if node.fault == "crash" else node.verdict,
         f"{HEALTH}-runtime-sec": None if fabric_failed else str(int(time.time())),
