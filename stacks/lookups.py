@@ -101,7 +101,7 @@ def _reservation_problems(settings: Settings, pool: Pool, standing: list[Any]) -
         if any(map(draws_on_it, affinity.values or ()))
     )
     sharing = [p for p in settings.pools.values() if settings.zone_of(p) == zone and draws_on_it(p.reservation)]
-    needed, free = sum(each.min_nodes or each.nodes for each in sharing), int(size - in_use + ours)
+    needed, free = sum(each.fewest_nodes for each in sharing), int(size - in_use + ours)
     if needed > free:
         yield (
             f"the stack needs {count(needed, 'node')}, and {free} of its {size:.0f} are free or already this stack's. "

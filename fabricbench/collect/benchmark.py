@@ -53,9 +53,8 @@ def _direct(job: Job, required: list[Requirement]) -> None:
     turnout = gather_available(job, required, wanted)
     if not run.only_healthy_nodes:
         inventory.list_missing(recorder, turnout)
-    fewest = run.nodes or min(wanted, sum(pool.min_nodes or pool.nodes for pool in settings.pools_of(run)))
-    if run.only_healthy_nodes:
-        fewest = run.nodes or min(wanted, 2)
+    enough = 2 if run.only_healthy_nodes else sum(pool.fewest_nodes for pool in settings.pools_of(run))
+    fewest = run.nodes or min(wanted, enough)
     if len(turnout.ready) < fewest:
         raise _too_few(job, turnout.absent, len(turnout.ready), fewest, time.monotonic() - began)
     if len(turnout.ready) < wanted:

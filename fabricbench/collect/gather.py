@@ -104,7 +104,7 @@ def _more_nodes_may_come(job: Job, turnout: Turnout, wanted: int, waited: float,
         return sum(bool(pod.node) for pod in job.pods.values()) < wanted
     if len(turnout.delivered) >= wanted or not any(pool.starts_empty for pool in pools):
         return False
-    if len(turnout.delivered) < sum(pool.min_nodes or pool.nodes for pool in pools):
+    if len(turnout.delivered) < sum(pool.fewest_nodes for pool in pools):
         return True
     # From the newest node's age, so that later runs on a short pool do not each wait again.
     newest = max(node["metadata"]["creationTimestamp"] for node in turnout.delivered.values())

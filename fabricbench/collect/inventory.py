@@ -99,7 +99,7 @@ def list_missing(recorder: Recorder, turnout: Turnout) -> None:
     ordered, delivered = sum(pool.nodes for pool in pools), len(turnout.delivered)
     if run.nodes or delivered >= ordered:
         return
-    enough = delivered >= sum(pool.min_nodes or pool.nodes for pool in pools)
+    enough = delivered >= sum(pool.fewest_nodes for pool in pools)
     next_step = "Ask for the rest of the capacity, and test it when it comes."
     recorder.result.findings.append(
         Finding(

@@ -91,6 +91,10 @@ class Pool(Section):
         return MACHINES[self.machine_type] if self.machine_type else unlisted(self.gpus)
 
     @property
+    def fewest_nodes(self) -> int:
+        return self.min_nodes or self.nodes
+
+    @property
     def flex_start(self) -> bool:
         return self.capacity in ("flexStart", "queued")
 
