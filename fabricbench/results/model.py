@@ -9,6 +9,8 @@ SCHEMA = 1
 Verdict = Literal["pass", "fail", "inconclusive"]
 Severity = Literal["fail", "inconclusive", "warning", "note"]
 Tool = Literal["nccl-tests", "osu", "ucc_perftest"]
+# From the mildest to the gravest.
+Action = Literal["none", "retest", "reset", "reboot", "report"]
 
 
 class Record(BaseModel):
@@ -100,6 +102,43 @@ class Host(Record):
     gpus: list[Gpu] = Field(default_factory=list)
 
 
+class Figure(Record):
+    """One speed of a GPU or a node. More is better."""
+
+    # matmul, memory, to_gpu, from_gpu, peer or training; of a pair test, busbw.
+    check: str
+    value: float
+    unit: str
+    # The pass mark that was applied, and the median of its like in the same run.
+    bar: float | None = None
+    fleet: float | None = None
+    # What it measured before it was measured again.
+    earlier: list[float] = Field(default_factory=list, exclude_if=lambda value: not value)
+
+
+class GpuTest(Record):
+    """What the probe found of one GPU. Its serial number is under the same index in the node's `Host`."""
+
+    node: str
+    index: int
+    model: str
+    verdict: Verdict
+    figures: list[Figure] = Field(default_factory=list)
+    run: str = Field("", exclude_if=lambda value: not value)
+
+
+class Fault(Record):
+    """One thing that is wrong with a node."""
+
+    # As in `Node.fault`.
+    kind: str
+    message: str
+    action: Action
+    gpu: int | None = None
+    figure: Figure | None = Field(None, exclude_if=lambda value: value is None)
+    xid: int | None = Field(None, exclude_if=lambda value: value is None)
+
+
 class Node(Record):
     name: str
     verdict: Verdict
@@ -112,6 +151,11 @@ class Node(Record):
     evidence: list[str] = Field(default_factory=list)
     next_step: str = ""
     report_command: str = ""
+    action: Action = "none"
+    action_command: str = ""
+    faults: list[Fault] = Field(default_factory=list, exclude_if=lambda value: not value)
+    # For each check of the probe that did not run here, why.
+    not_run: dict[str, str] = Field(default_factory=dict, exclude_if=lambda value: not value)
 
 
 class Pair(Record):
@@ -130,6 +174,7 @@ class Result(Record):
     tables: list[Table] = Field(default_factory=list)
     nodes: list[Node] = Field(default_factory=list, exclude_if=lambda value: not value)
     pairs: list[Pair] = Field(default_factory=list, exclude_if=lambda value: not value)
+    gpu_tests: list[GpuTest] = Field(default_factory=list, exclude_if=lambda value: not value)
     hosts: list[Host] = Field(default_factory=list)
     baseline: list[Table] = Field(default_factory=list, exclude_if=lambda value: not value)
     run_id: str = ""

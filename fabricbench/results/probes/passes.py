@@ -1,0 +1,116 @@
+"""Reads the probe's events, of any number of nodes and in any interleaving, into passes."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from pydantic import Field, ValidationError
+
+from fabricbench.results.lines import Line, lines_of
+from fabricbench.results.model import Record
+from fabricbench.runner.transcript import MARKER
+
+PROBE_BEGINS = f'{MARKER}{{"event": "probe"'.encode()
+
+
+class Device(Record):
+    """A GPU as PyTorch numbers and names it."""
+
+    gpu: int = Field(ge=0)
+    model: str
+    uuid: str = ""
+    processors: int = 0
+
+
+class Outcome(Record):
+    """Of one check on one GPU. It has a value, an error, or the reason why it does not apply."""
+
+    gpu: int = Field(ge=0)
+    check: str
+    value: float | None = Field(None, ge=0, le=1e12)
+    # How many results differed from what the same GPU had computed or been given.
+    wrong: int = Field(0, ge=0)
+    digest: str = ""
+    error: str = ""
+    skipped: str = ""
+    # The other end of a copy between GPUs.
+    peer: int | None = None
+
+
+class Reading(Record):
+    """A tool's own words about the node's state."""
+
+    moment: Literal["before", "load", "after"]
+    tool: str
+    text: str = ""
+    # It failed, or is not there.
+    error: str = ""
+
+
+class Pass(Record):
+    """One round of all checks on one node."""
+
+    node: str
+    time: float = 0
+    versions: dict[str, str] = Field(default_factory=dict)
+    devices: list[Device] = Field(default_factory=list)
+    outcomes: list[Outcome] = Field(default_factory=list)
+    readings: list[Reading] = Field(default_factory=list)
+    # Why no GPU could be loaded, such as that there is no PyTorch.
+    code: str = ""
+    error: str = ""
+    # It came to its end, and none of its lines was lost.
+    whole: bool = False
+    ended: float = 0
+
+
+def passes_in(log: bytes) -> list[Pass]:
+    return read_passes(lines_of(iter([log]), "The log"))
+
+
+def read_passes(lines: Iterable[Line]) -> list[Pass]:
+    passes: list[Pass] = []
+    open_passes: dict[str, tuple[Pass, list[str]]] = {}
+    for line in lines:
+        event = _event_in(line.text)
+        name, node = event.pop("event", None), event.get("node")
+        if not isinstance(node, str):
+            continue
+        try:
+            if name == "probe":
+                passes.append(Pass(node=node, time=event["time"]))
+                open_passes[node] = (passes[-1], [])
+            elif node in open_passes:
+                _take(*open_passes[node], str(name), event)
+        except (ValidationError, KeyError):
+            # The count at the pass's end shows that a line was lost.
+            continue
+    return passes
+
+
+def _event_in(text: str) -> dict[str, Any]:
+    try:
+        event = json.loads(text.partition(MARKER)[2])
+    except (ValueError, RecursionError):
+        return {}
+    return event if isinstance(event, dict) else {}
+
+
+def _take(current: Pass, taken: list[str], name: str, event: dict[str, Any]) -> None:
+    fields = {key: value for key, value in event.items() if key not in ("node", "time")}
+    if name == "software":
+        current.versions = Pass(node=current.node, versions=fields).versions
+    elif name == "device":
+        current.devices.append(Device.model_validate(fields))
+    elif name == "outcome":
+        current.outcomes.append(Outcome.model_validate(fields))
+    elif name == "reading":
+        current.readings.append(Reading.model_validate(fields))
+    elif name == "continued" and current.readings:
+        current.readings[-1].text += str(fields["text"])
+    elif name == "no-load":
+        current.code, current.error = str(fields["code"]), str(fields["message"])
+    elif name == "probed":
+        current.whole = fields["events"] == len(taken)
+        current.ended = Pass(node=current.node, time=event["time"]).time
+    taken.append(name)
