@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, cast
 
 from fabricbench.kinds.backend import Backend, DirectedBackend, Group, HaltError
-from fabricbench.kinds.fleet import read_sidecars, shortfall, with_report_commands
+from fabricbench.kinds.fleet import read_sidecars, shortfall, with_actions
 from fabricbench.kinds.workload import Workload
 from fabricbench.results.bandwidth import judge_floors
 from fabricbench.results.baseline import judge_against
@@ -73,7 +73,7 @@ class Benchmark(Workload):
             tables=log.tables,
             baseline=measured.baseline or [],
             hosts=gpus.hosts,
-            nodes=with_report_commands(self, gpus.applied_to(with_dead_nics([], measured.sidecars))),
+            nodes=with_actions(self, gpus.applied_to(with_dead_nics([], measured.sidecars)), gpus.hosts),
             cpu_figures=log.cpu_figures,
             context={"versions": gpus.versions | log.versions, **_times(log)},
         ).settle()

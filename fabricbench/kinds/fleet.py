@@ -1,17 +1,18 @@
 """What a result says of the nodes themselves, whatever was measured on them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 from fabricbench.kinds.backend import Backend, BackendWithSidecars
 from fabricbench.kinds.workload import Workload
+from fabricbench.results.actions import with_steps
 from fabricbench.results.measurements import Measurements, Turnout
-from fabricbench.results.model import Finding, Node
+from fabricbench.results.model import Finding, Host, Node
+from fabricbench.results.places import Gke, KubernetesCluster, Place, SlurmCluster
 from fabricbench.units import count
 
 ASK_FOR_THE_REST = "Ask for the rest of the capacity, and test it when it comes."
-# The values of GKE's fault-behavior label.
-_BEHAVIOURS = {"slow": "PERFORMANCE", "wrong": "SDC"}
+RETEST = "pulumi up"
 _OUT_OF_REACH = ("cluster-unreachable", "interrupted")
 
 
@@ -47,13 +48,22 @@ def read_sidecars(workload: Workload, backend: Backend, measured: Measurements) 
     measured.sidecars = cast(BackendWithSidecars, backend).read_sidecars(suspects)
 
 
-def with_report_commands(workload: Workload, nodes: list[Node]) -> list[Node]:
-    """Google takes a faulty host's report only for a running, reserved A3 or A4 node."""
-    if not all(pool.capacity == "reservation" and pool.machine.transport.rails for pool in workload.pools):
-        return nodes
+def with_actions(workload: Workload, nodes: list[Node], hosts: Sequence[Host] = ()) -> list[Node]:
+    """The nodes with what to do about each. `hosts` show whether a pool with no machine type is on GKE."""
+    return with_steps(nodes, _place(workload, hosts))
 
-    def reportable(node: Node) -> Node:
-        label = f"cloud.google.com/fault-behavior={_BEHAVIOURS.get(node.fault, 'unspecified')}"
-        return node.model_copy(update={"report_command": f"kubectl label node {node.name} {label}"})
 
-    return [reportable(node) if node.verdict == "fail" else node for node in nodes]
+def _place(workload: Workload, hosts: Sequence[Host]) -> Place:
+    if workload.target.slurm:
+        return SlurmCluster(retest=RETEST)
+    machine = workload.machine
+    # Only GKE gives a node an instance id.
+    if not machine.name and not any(host.instance_id for host in hosts):
+        return KubernetesCluster(retest=RETEST)
+    a3_or_a4 = bool(machine.transport.rails)
+    return Gke(
+        retest=RETEST,
+        resets_gpus=a3_or_a4,
+        fractional=machine.fractional,
+        takes_reports=a3_or_a4 and all(pool.capacity == "reservation" for pool in workload.pools),
+    )

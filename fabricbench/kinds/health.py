@@ -17,7 +17,7 @@ from fabricbench.health.planner import next_round
 from fabricbench.health.transcripts import trial_of
 from fabricbench.health.verdicts import conclude, pairs_of, untested_findings
 from fabricbench.kinds.backend import Backend, DirectedBackend, Group, HaltError, noting_halts
-from fabricbench.kinds.fleet import ASK_FOR_THE_REST, read_sidecars, shortfall, undelivered, with_report_commands
+from fabricbench.kinds.fleet import ASK_FOR_THE_REST, read_sidecars, shortfall, undelivered, with_actions
 from fabricbench.kinds.nccl_tests import NcclCollective, NcclTests, NcclTestsRun
 from fabricbench.results.gpus import inspect
 from fabricbench.results.judge import judge_log
@@ -191,7 +191,7 @@ class Health(NcclTests):
         return Result(
             findings=[*measured.halts, *findings, *gpus.findings, *self.marking.findings(nodes, turnout)],
             hosts=gpus.hosts,
-            nodes=with_report_commands(self, nodes),
+            nodes=with_actions(self, nodes, gpus.hosts),
             pairs=pairs_of(evidence),
             cpu_figures=pairs.cpu_figures,
             context={

@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from fabricbench.kinds.backend import Backend, DirectedBackend, noting_halts
 from fabricbench.kinds.benchmark import Benchmark
-from fabricbench.kinds.fleet import with_report_commands
+from fabricbench.kinds.fleet import with_actions
 from fabricbench.kinds.nccl_tests import NcclCollective, NcclTests, NcclTestsRun
 from fabricbench.kinds.scaling import SlowSizes, seconds_in, with_search
 from fabricbench.results.bandwidth import judge_floors
@@ -141,7 +141,7 @@ class Nccl(NcclTests, Benchmark):
         result = super().judge(measured)
         if measured.search:
             with_search(result, measured.search)
-            result.nodes = with_report_commands(self, result.nodes)
+            result.nodes = with_actions(self, result.nodes, result.hosts)
         return result.settle()
 
     @property

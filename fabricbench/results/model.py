@@ -137,6 +137,8 @@ class Fault(Record):
     gpu: int | None = None
     figure: Figure | None = Field(None, exclude_if=lambda value: value is None)
     xid: int | None = Field(None, exclude_if=lambda value: value is None)
+    # Advice beyond the action.
+    next_step: str = Field("", exclude_if=lambda value: not value)
 
 
 class Node(Record):
