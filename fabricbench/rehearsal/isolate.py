@@ -107,7 +107,9 @@ def _new_root(shared: list[str]) -> None:
         bind(path, read_only=False)
     _make_read_only(new / "sys/fs/cgroup")
     for path in (*SYSTEM_DIRS, "/etc/ld.so.cache", "/etc/alternatives", *shared):
-        if not os.path.lexists(new / path[1:]):
+        # What lies behind a link, as in a linked virtual environment, is shared under its real name too.
+        behind_a_link = any((new / parent.relative_to("/")).is_symlink() for parent in Path(path).parents)
+        if not (behind_a_link or os.path.lexists(new / path[1:])):
             bind(path)
     os.chdir(new)
     _call("syscall", _SYS_PIVOT_ROOT, ".", ".")
