@@ -9,8 +9,9 @@ from typing import Any
 from fabricbench.errors import BadInputError, suggest
 from fabricbench.masking import MASK
 from fabricbench.settings import PLACEHOLDER_PROJECT, Settings, read_stack_file, validate
-from fabricbench.settings.secrets import KeyPath, is_section, is_setting, key_of, leaves, with_stand_ins
+from fabricbench.settings.secrets import is_section, is_setting, key_of, with_stand_ins
 from fabricbench.settings.stack_rules import unread_warning
+from fabricbench.trees import KeyPath, leaves
 
 _PACKAGE = Path(__file__).resolve().parent
 PROGRAM = ("__main__.py", "components", "stacks")

@@ -24,6 +24,9 @@ SHARED = Path(os.environ.get("FABRICBENCH_SHARED", ROOT.parent / "shared"))
 
 # As in the sandbox, and for the same reason.
 gc.set_threshold(100_000)
+# Many containers set this. Each of the tests' thousands of processes would then compile what it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 # Nothing in a test may look for Google's credentials or metadata server, or download a plugin.
 os.environ |= {
     "NO_GCE_CHECK": "true",
@@ -160,7 +163,7 @@ class Stage(Sandbox):
         return self.start("pulumi", "up", "--yes", "--non-interactive", *self._flags)
 
     def destroy(self):
-        done = self.pulumi("destroy", "--yes")
+        done = self.pulumi("destroy", "--yes", *self._flags)
         assert done.returncode == 0, done.stdout
         assert self.left_in_the_cloud() == []
         assert not self.state().get("resources")

@@ -19,8 +19,9 @@ from fabricbench.schema.fields import digest
 from fabricbench.settings import Settings, validate
 from fabricbench.settings.live import live_settings
 from fabricbench.settings.load import NOT_FROM_THE_USER
-from fabricbench.settings.secrets import key_of, leaves
+from fabricbench.settings.secrets import key_of
 from fabricbench.settings.stack_rules import warnings
+from fabricbench.trees import leaves
 
 # Each value that holds one of these is set as a secret, and none may be seen again.
 CANARY = re.compile(r"canary|10\.(?:101|102|112|128)\.\d+\.0/|198\.51\.100|0-1,0-1")

@@ -5,14 +5,16 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from functools import cache
+from typing import TYPE_CHECKING
 
-from fabricbench.collect.kubernetes import connection
 from fabricbench.recovery import google_id
 from fabricbench.rehearsal import layout, records
-from fabricbench.rehearsal.kube import Kube
 from fabricbench.rehearsal.layout import fault
 from fabricbench.rehearsal.plugin import UNKNOWN, HalfMadeError, Plugin, Props, RefusedError
 from fabricbench.replacement import CLUSTER, NODE_POOL
+
+if TYPE_CHECKING:
+    from fabricbench.rehearsal.kube import Kube
 
 _WAIT_SECONDS = 120
 _PLENTY = "4096"
@@ -156,7 +158,10 @@ def _refusals(type_: str, inputs: Props) -> Iterator[str]:
 
 
 @cache
-def _kube() -> Kube:
+def _kube() -> "Kube":
+    """Loaded late: that is most of this program's start, and only a new or removed cluster or pool needs it."""
+    from fabricbench.rehearsal.kube import Kube
+
     return Kube(str(layout.KUBECONFIG))
 
 
@@ -171,6 +176,8 @@ def _nodes(pool: str, ready: bool) -> list[Props]:
 
 
 def _wait(done: Callable[[], bool], what: str) -> None:
+    from fabricbench.collect.kubernetes import connection
+
     deadline = time.monotonic() + _WAIT_SECONDS
     while time.monotonic() < deadline:
         try:

@@ -12,7 +12,7 @@ from pulumi.runtime import proto, rpc
 from pulumi.runtime.proto import provider_pb2_grpc, status_pb2
 
 from fabricbench.replacement import SUBNET, replaces, widens
-from fabricbench.settings.secrets import leaves
+from fabricbench.trees import leaves
 
 Props = dict[str, Any]
 UNKNOWN = rpc.UNKNOWN

@@ -1,5 +1,6 @@
 """A sandbox with a stack in it, as the command line and the tests drive it from outside."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -49,6 +50,9 @@ class Sandbox:
         self.real_plugin = tools.kubernetes_plugin() if real_plugin and not settings.slurm else None
         self._env = _environment(prefix, folders)
         package = Path(fabricbench.__file__).resolve().parent
+        if not sys.dont_write_bytecode:
+            # It is read-only inside, so what is not compiled now is compiled again by every process.
+            compileall.compile_dir(package, quiet=2)
         pythons = [
             Path(each)
             for each in (sys.prefix, sys.base_prefix, *sys.path)
@@ -165,7 +169,9 @@ class Sandbox:
     def run(self, *argv: str) -> "subprocess.CompletedProcess[str]":
         process = self.start(*argv)
         output = process.communicate()[0]
-        self.raise_if_ended(_ENDING_SECONDS if process.returncode else 0)
+        # Nothing can start in a sandbox that is ending.
+        is_ending = process.returncode and subprocess.run(self.command("true"), capture_output=True).returncode
+        self.raise_if_ended(_ENDING_SECONDS if is_ending else 0)
         return subprocess.CompletedProcess(argv, process.returncode, output)
 
     def pulumi(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
@@ -202,7 +208,6 @@ def _environment(prefix: Path, folders: list[Path]) -> dict[str, str]:
         "LANG": "C.UTF-8",
         "TERM": os.environ.get("TERM", "dumb"),
         "PYTHONPATH": f"{Path(fabricbench.__file__).resolve().parent.parent}:{layout.STARTUP}",
-        "PYTHONDONTWRITEBYTECODE": "1",
         # Go's programs, like Python's, spend much of a short life looking for garbage.
         "GOGC": "300",
         "PULUMI_BACKEND_URL": f"file://{layout.HOME}",

@@ -8,8 +8,8 @@ from typing import Any
 
 from fabricbench.errors import BadInputError
 from fabricbench.settings.load import NAMESPACE, decoded, read_stack_file, validate
-from fabricbench.settings.secrets import leaves
 from fabricbench.settings.stack import Settings
+from fabricbench.trees import leaves
 
 
 def live_settings(

@@ -15,9 +15,10 @@ from fabricbench.masking import MASK, Mask
 from fabricbench.schema.explain import errors_in, explain
 from fabricbench.schema.problem import Problem
 from fabricbench.settings.run_rules import run_problems
-from fabricbench.settings.secrets import KeyPath, can_be_hidden, is_setting, key_of, spellings
+from fabricbench.settings.secrets import can_be_hidden, is_setting, key_of, spellings
 from fabricbench.settings.stack import Secrets, Settings
 from fabricbench.settings.stack_rules import stack_problems
+from fabricbench.trees import KeyPath
 from fabricbench.units import MIB, count
 
 NAMESPACE = "fabricbench:"

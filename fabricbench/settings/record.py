@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from fabricbench.masking import MASK
 from fabricbench.schema.fields import digest
-from fabricbench.settings.secrets import key_of, leaves
+from fabricbench.settings.secrets import key_of
 from fabricbench.settings.stack import Settings
+from fabricbench.trees import leaves
 
 _LONGEST_SHOWN = 60
 

@@ -2,14 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from fabricbench.masking import MASK
+from fabricbench.trees import KeyPath
 
 PLACEHOLDER_PROJECT = "placeholder-project"
-# The way to one value of the configuration, such as ("fabricbench:runs", 0, "env", "TOKEN").
-KeyPath = tuple[str | int, ...]
 
 _WORD = "secret-{index}"
 _IMAGES = ("runs.image", "runs.pluginImage", "runs.sidecarImage", "fluxOperatorImage")
@@ -80,17 +79,6 @@ _NAMES = {
     "runs.onlyNodes": _WORD,
     "runs.variants.name": _WORD,
 }
-
-
-def leaves(value: Any, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Any]]:
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from leaves(item, (*path, key))
-    elif isinstance(value, list):
-        for index, item in enumerate(value):
-            yield from leaves(item, (*path, index))
-    else:
-        yield path, value
 
 
 def key_of(path: KeyPath) -> str:
