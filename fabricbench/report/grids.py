@@ -1,20 +1,18 @@
 """What a report says, as plain text and grids, before any format dresses it."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from fabricbench.results.baseline import counterpart
-from fabricbench.results.model import Finding, Node, Result, Table
+from fabricbench.results.model import Finding, Result, Table
 from fabricbench.results.saved import LARGEST_FIGURE
 from fabricbench.results.series import UNITS, Series, series_of
 from fabricbench.units import count, format_duration, format_size
 
 CPU_NOTICE = "CPU figures from a rehearsal: they say nothing about any GPU or fabric."
-_DECISIONS = {"pass": "accept", "fail": "reject", "inconclusive": "undecided"}
 _ORDER = ("fail", "inconclusive", "warning", "note")
-_MAX_ACCEPTED_SHOWN = 128
 _MAX_SWEEPS_SHOWN = 100
 
 
@@ -75,6 +73,11 @@ def figure(value: float | None) -> str:
     return f"{value:.3g}" if 0 < value < 0.1 else f"{value:.2f}"
 
 
+def amount(value: float) -> str:
+    """Four digits, with no exponent for a large figure."""
+    return f"{value:,.0f}" if value >= 1000 else f"{value:.4g}"
+
+
 def shown_series(tables: list[Table]) -> list[Series]:
     return [series for series in series_of(tables) if series.by_size()]
 
@@ -87,11 +90,7 @@ def grids(result: Result) -> list[Grid]:
     found += [*_variants(series), *_scaling(series)]
     if result.cpu_figures:
         found = [grid._replace(title=f"{grid.title} (CPU figures)") for grid in found]
-    return found + ([_nodes(result)] if result.nodes else [])
-
-
-def report_commands(result: Result) -> list[str]:
-    return [node.report_command for node in result.nodes if node.report_command]
+    return found
 
 
 def _sweep(series: Series, before: Series | None) -> Grid:
@@ -144,28 +143,3 @@ def _scaling(series: list[Series]) -> Iterator[Grid]:
             rows = [[str(hosts), figure(busbw), f"{busbw / tops[0][1]:.0%}"] for hosts, busbw in tops]
             header = ["nodes", UNITS["busbw"], f"of {count(tops[0][0], 'node')}"]
             yield Grid(f"Scaling of {benchmark}, at the largest size", header, rows)
-
-
-def decision(node: Node) -> str:
-    return node.state if node.verdict == "inconclusive" and node.state != "tested" else _DECISIONS[node.verdict]
-
-
-def _nodes(result: Result) -> Grid:
-    hosts = {host.name: host for host in result.hosts}
-    nodes = sorted(result.nodes, key=lambda node: node.verdict == "pass")
-    shown = sum(node.verdict != "pass" for node in nodes) + _MAX_ACCEPTED_SHOWN
-    rows = [
-        [
-            node.name,
-            decision(node),
-            figure(node.busbw),
-            hosts[node.name].rack if node.name in hosts else "",
-            "".join(node.evidence[:1]) if node.verdict != "pass" or node.state != "tested" else "",
-        ]
-        for node in nodes[:shown]
-    ]
-    if nodes[shown:]:
-        rows.append([f"and {len(nodes[shown:])} more", "accept", "", "", ""])
-    tally = ", ".join(f"{number} {word}" for word, number in Counter(map(decision, nodes)).items())
-    header = ["node", "decision", "CPU GB/s" if result.cpu_figures else "GB/s", "rack", "why"]
-    return Grid(f"Nodes: {tally}", header, rows, numeric=False)

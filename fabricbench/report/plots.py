@@ -1,21 +1,25 @@
 """The page's plots, as SVG."""
 
 import io
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from statistics import median
 
 import matplotlib
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, PercentFormatter
 
 from fabricbench.hardware.machines import MACHINES
+from fabricbench.report.fleet import Like, figures_by_like
 from fabricbench.report.grids import number_at, printable, shown_series
 from fabricbench.results.baseline import counterpart
-from fabricbench.results.model import Result
+from fabricbench.results.model import Figure as Speed
+from fabricbench.results.model import Pair, Result
 from fabricbench.results.saved import runs_of
 from fabricbench.results.series import Metric, Series
-from fabricbench.units import format_size
+from fabricbench.units import count, format_size
 
 _GOOD, _BAD, _QUIET = "#1a7f5a", "#c4321f", "#6b7280"
 _STYLE = {
@@ -35,17 +39,47 @@ _MAX_PLOTS = 24
 _MAX_CURVES = 16
 _MAX_POINTS = 500
 _OVER_TIME_FROM = 6
+_MAX_PANELS = 8
+# A GPU is drawn at no more than this many times the median.
+_HIGHEST_SHARE = 2
 
 
 def plots(result: Result) -> list[tuple[str, str]]:
     """Titles and their SVG."""
     with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
-        return [(title, _svg(figure, result)) for title, figure in _figures(result)]
+        figures = list(_figures(result))
+        _share_y_axes([axes for _, figure in figures for axes in figure.axes])
+        return [(title, _svg(figure, result)) for title, figure in figures]
+
+
+def _share_y_axes(panels: list[Axes]) -> None:
+    """Panels that show the same quantity get the same scale, so that the eye can compare them across the page."""
+    alike = defaultdict(list)
+    for axes in panels:
+        if axes.get_ylabel():
+            alike[axes.get_ylabel(), axes.get_yscale()].append(axes)
+    for (_, scale), group in alike.items():
+        low, high = min(axes.get_ylim()[0] for axes in group), max(axes.get_ylim()[1] for axes in group)
+        for axes in group:
+            axes.set_ylim(low, high)
+            if scale == "log":
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
 
 
 def _figures(result: Result) -> Iterator[tuple[str, Figure]]:
-    if result.pairs:
-        yield "Pairs, round by round", _pairs(result)
+    models: dict[str, dict[Like, list[Speed]]] = defaultdict(dict)
+    for like, speeds in figures_by_like(result).items():
+        if len(speeds) > 1:
+            models[f"{like.run}: {like.model}".removeprefix(": ")][like] = speeds
+    for title, checks in list(models.items())[:_MAX_PLOTS]:
+        yield f"{title}, from the slowest GPU to the fastest", _gpus(checks)
+    runs = defaultdict(list)
+    for pair in result.pairs:
+        if pair.rail is None:
+            runs[pair.run].append(pair)
+    for run, pairs in list(runs.items())[:_MAX_PLOTS]:
+        floor = number_at(runs_of(result).get(run, result.context), "floor")
+        yield f"{run}: pairs, round by round" if run else "Pairs, round by round", _pairs(pairs, floor)
     groups: dict[str, list[Series]] = {}
     for series in shown_series(result.tables):
         name = series.first.benchmark or f"{series.first.tool} at line {series.first.line}"
@@ -78,8 +112,6 @@ def _sweeps(group: list[Series], baseline: list[Series]) -> Figure:
             axes.set_yscale("log")
             axes.yaxis.set_major_formatter(FuncFormatter(lambda time, _: f"{time:g}"))
             axes.tick_params(which="minor", labelleft=False)
-            low, high = axes.get_ylim()
-            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
         else:
             axes.set_ylim(bottom=0)
     if over_time:
@@ -118,25 +150,45 @@ def _references(axes: Axes, group: list[Series]) -> None:
             axes.scatter(sizes, values, marker="D", facecolors="none", edgecolors="black", label="published", zorder=3)
 
 
-def _pairs(result: Result) -> Figure:
-    """Each pair is a dot, so a thousand nodes show as a band with the bad pairs beneath it."""
+def _gpus(checks: dict[Like, list[Speed]]) -> Figure:
+    """As shares of each check's median, so that all checks fit one axis."""
+    figure = Figure(figsize=(10, 2.6), layout="constrained")
+    panels = figure.subplots(1, min(len(checks), _MAX_PANELS), sharey=True, squeeze=False)[0]
+    for axes, (like, speeds) in zip(panels, checks.items(), strict=False):
+        usual = median(each.value for each in speeds) or 1
+        shares = [min(each.value / usual, _HIGHEST_SHARE) for each in speeds]
+        places = range(1, len(shares) + 1)
+        axes.plot(places, shares, color=_GOOD, marker="." if len(shares) <= 64 else "", label="GPUs")
+        under = [index for index, each in enumerate(speeds) if each.value < (each.bar or 0)][:_MAX_POINTS]
+        axes.plot([places[i] for i in under], [shares[i] for i in under], "x", color=_BAD, label="under the bar")
+        if bars := [each.bar for each in speeds if each.bar]:
+            bar = min(median(bars) / usual, _HIGHEST_SHARE)
+            axes.axhline(bar, color=_QUIET, linestyle="--", linewidth=1, label="bar")
+        axes.set(xlabel=printable(like.check), xticks=[1, len(shares)])
+    panels[0].set(ylabel="share of the median", ylim=(0, 1.05 * panels[0].get_ylim()[1]))
+    panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=3)
+    return figure
+
+
+def _pairs(pairs: list[Pair], floor: float | None) -> Figure:
+    """Each pair is a dot on its round, so a thousand nodes show as a bar with the bad pairs beneath it."""
     figure = Figure(figsize=(10, 3), layout="constrained")
     axes = figure.subplots()
-    pairs = [pair for pair in result.pairs if pair.rail is None]
     for good, colour, marker in ((True, _GOOD, "o"), (False, _BAD, "x")):
-        chosen = [(index, pair) for index, pair in enumerate(pairs) if (pair.outcome == "good") == good]
-        # The golden ratio spreads a round's dots evenly, whatever their number.
-        places = [pair.round + (index * 0.618 % 1 - 0.5) * 0.6 for index, pair in chosen]
-        speeds = [pair.busbw or 0 for _, pair in chosen]
-        size = 30 if len(pairs) < 100 else 8
-        axes.scatter(
-            places, speeds, s=size, color=colour, marker=marker, label="good" if good else "bad", clip_on=False
-        )
-    floors = [number_at(context, "floor") for context in (result.context, *runs_of(result).values())]
-    for floor in filter(None, floors):
+        chosen = [pair for pair in pairs if (pair.outcome == "good") == good]
+        rounds, speeds = [pair.round for pair in chosen], [pair.busbw or 0 for pair in chosen]
+        style = {"color": colour, "marker": marker, "alpha": 0.5 if good else 1, "label": "good" if good else "bad"}
+        axes.scatter(rounds, speeds, s=36, clip_on=False, zorder=3, **style)  # type: ignore[arg-type]
+    if floor:
         axes.axhline(floor, color=_QUIET, linestyle="--", linewidth=1, label=f"pass mark, {floor:.4g} GB/s")
-    axes.set(xlabel="round", ylabel=_LABELS["busbw"], ylim=(0, None))
-    axes.set_xticks(sorted({pair.round for pair in pairs}))
+    sizes = Counter(pair.round for pair in pairs)
+    axes.set(xlabel="round", ylabel=_LABELS["busbw"], xlim=(min(sizes) - 0.5, max(sizes) + 0.5))
+    axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
+    if len(sizes) <= _MAX_CURVES:
+        axes.set_xticks(list(sizes), [f"{number}\n{count(size, 'pair')}" for number, size in sizes.items()])
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside upper left", ncols=3)
     return figure
 

@@ -3,33 +3,69 @@
 import csv
 import io
 from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
 from xml.etree import ElementTree
 
+from fabricbench.report.fleet import lowest_by_node
 from fabricbench.report.grids import CPU_NOTICE, printable, reason
+from fabricbench.report.nodes import Rejection, by_urgency, headline, hosts_of, rejections
 from fabricbench.results.model import Finding, Result, Verdict, worst
 from fabricbench.results.saved import runs_of
 
 _TABLE_COLUMNS = ("tool", "benchmark", "variant", "mask", "hosts", "ranks", "repeat", "complete")
 _ROW_COLUMNS = ("size_bytes", "time_us", "busbw", "in_place_busbw", "mb_per_s", "wrong")
+_HOST_COLUMNS = ("physical_host", "rack", "instance_id")
+_FIGURE_COLUMNS = ("check", "value", "unit", "bar", "fleet")
+_GPU_CHECKS = ("matmul", "memory", "to_gpu", "from_gpu", "peer", "training")
+# Scripts count on a column's place, so a new one goes at the end.
+_COLUMNS = (
+    *("run_id", "run", "figures", *_TABLE_COLUMNS, *_ROW_COLUMNS, "node", "verdict", "state", *_HOST_COLUMNS),
+    *("gpu", "gpu_serial", *_FIGURE_COLUMNS, "action", "action_command", "why", "not_run", "summary"),
+    *(f"lowest_{check}" for check in _GPU_CHECKS),
+)
 
 
 def to_csv(result: Result) -> str:
-    """One line for each row of each table, and one for each node."""
+    """One line for each node, the rejected first, and one for each row of each table."""
     output = io.StringIO()
-    columns = ("run_id", "run", "figures", *_TABLE_COLUMNS, *_ROW_COLUMNS, "node", "verdict")
-    writer = csv.DictWriter(output, columns)
+    writer = csv.DictWriter(output, _COLUMNS)
     writer.writeheader()
-    records = [
+    records = list(_node_records(result))
+    records += [
         {"run": table.run, **table.model_dump(include=set(_TABLE_COLUMNS)), **row.model_dump(include=set(_ROW_COLUMNS))}
         for table in result.tables
         for row in table.rows
     ]
-    records += [{"node": node.name, "verdict": node.verdict, "busbw": node.busbw} for node in result.nodes]
     for record in records:
         record = {"run_id": result.run_id, "figures": "CPU" if result.cpu_figures else "measured", **record}
         record["run"] = record.get("run") or result.name
         writer.writerow({key: _inert(value) for key, value in record.items()})
     return output.getvalue()
+
+
+def _node_records(result: Result) -> Iterator[dict[str, Any]]:
+    hosts, lowest, summary = hosts_of(result), lowest_by_node(result), headline(result)
+    faults = {rejection.node.name: _fault_cells(rejection) for rejection in rejections(result)}
+    for node in by_urgency(result.nodes):
+        yield {
+            "node": node.name,
+            **node.model_dump(include={"verdict", "state", "busbw", "action", "action_command"}),
+            **hosts[node.name].model_dump(include=set(_HOST_COLUMNS)),
+            "why": "" if node.verdict == "pass" else "".join(node.evidence[:1]),
+            "not_run": ", ".join(node.not_run),
+            "summary": summary,
+            **{f"lowest_{check}": each.value for check, each in lowest[node.name].items() if check in _GPU_CHECKS},
+            **faults.get(node.name, {}),
+        }
+
+
+def _fault_cells(rejection: Rejection) -> dict[str, Any]:
+    """The GPU and figure are of the first fault. `why` has them all."""
+    first = rejection.defects[0]
+    figure = first.figure.model_dump(include=set(_FIGURE_COLUMNS)) if first.figure else {}
+    why = "; ".join(defect.message for defect in rejection.defects)
+    return {"gpu": first.gpu, "gpu_serial": first.serial, **figure, "why": why}
 
 
 def _inert(value: object) -> object:

@@ -1,45 +1,105 @@
 """Reports for a terminal and for a pull request."""
 
 import re
+import textwrap
+from collections import Counter
+from collections.abc import Iterator
 
-from fabricbench.report.grids import CPU_NOTICE, Grid, caption, grids, printable, reason, report_commands, worst_of
+from fabricbench.report.fleet import accepted_grids, checks_not_run, gpu_grids
+from fabricbench.report.grids import CPU_NOTICE, Grid, caption, grids, printable, reason, worst_of
+from fabricbench.report.nodes import Rejection, Step, Undecided, further_findings, headline, rejections, undecided
 from fabricbench.results.model import Finding, Result
+from fabricbench.units import count
 
-REPORT_ADVICE = "To report a rejected host to Google, run this while its VM is still alive. It evicts the node's pods:"
+_NOT_RUN = "Checks that did not run"
 _MAX_FINDINGS = 40
+_MAX_REJECTED = 40
+_MAX_UNDECIDED = 10
+_MAX_DEFECTS = 4
+_WIDTH = 120
+_INDENT = 10
 
 
 def to_terminal(result: Result) -> str:
-    lines = []
-    for grid in grids(result):
-        lines += [grid.title, *_aligned(grid), ""]
-    for finding in _shown(result):
-        lines.append(f"{finding.severity}: {_subject(finding)}{finding.message}")
-        if finding.evidence:
-            lines.append(f"    {_where(finding)}{finding.evidence}")
-        if finding.next_step:
-            lines.append(f"    Next: {finding.next_step}")
-    if commands := report_commands(result):
-        lines += ["", REPORT_ADVICE, *(f"    {command}" for command in commands)]
-    lines += ["", *filter(None, [caption(result), CPU_NOTICE * result.cpu_figures])]
-    lines.append(f"Verdict: {result.verdict}. {reason(result)}".strip())
-    return "\n".join(map(printable, lines)).lstrip("\n").replace("\n\n\n", "\n\n") + "\n"
+    rejected, unsure = rejections(result), undecided(result)
+    blocks = [
+        [headline(result)] if result.nodes else [],
+        *(rejection_lines(each, _MAX_DEFECTS) for each in rejected[:_MAX_REJECTED]),
+        *map(_undecided_lines, unsure[:_MAX_UNDECIDED]),
+        list(_left_out(rejected, unsure)),
+        *map(grid_lines, gpu_grids(result)),
+        _not_run_lines(result),
+        *map(grid_lines, [*accepted_grids(result), *grids(result)]),
+        [line for finding in _shown(result) for line in _finding_lines(finding)],
+        [*filter(None, [caption(result), _notice(result)]), f"Verdict: {result.verdict}. {reason(result)}".strip()],
+    ]
+    return as_text(blocks)
+
+
+def as_text(blocks: list[list[str]]) -> str:
+    return "\n\n".join("\n".join(map(printable, block)) for block in blocks if block) + "\n"
+
+
+def rejection_lines(rejection: Rejection, most_defects: int) -> list[str]:
+    lines = [f"Rejected: {rejection.node.name}", *field("Host", rejection.physical_host, rejection.whereabouts)]
+    for defect in rejection.worst_defects(most_defects):
+        lines += field("Fault", ": ".join(filter(None, (defect.place, defect.measure))), defect.message)
+    return lines + field("Action", rejection.action) + [line for step in rejection.steps for line in _step_lines(step)]
+
+
+def field(label: str, *texts: str) -> list[str]:
+    """The label in the margin, and each text on lines of its own."""
+    wrapper = textwrap.TextWrapper(_WIDTH - _INDENT, break_long_words=False, break_on_hyphens=False)
+    lines = [line for text in texts for line in wrapper.wrap(printable(text))]
+    return [f"  {'' if number else label}".ljust(_INDENT) + line for number, line in enumerate(lines)]
+
+
+def grid_lines(grid: Grid) -> list[str]:
+    rows = [grid.header, *grid.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pad = str.rjust if grid.numeric else str.ljust
+    return [grid.title, *(("  " + "   ".join(map(pad, row, widths))).rstrip() for row in rows)]
+
+
+def _step_lines(step: Step) -> list[str]:
+    # A command is never wrapped, so that it can be pasted.
+    return field("", step.advice) + ([" " * (_INDENT + 2) + step.command] if step.command else [])
+
+
+def _undecided_lines(group: Undecided) -> list[str]:
+    return [group.subject, *field("Why", group.why), *_step_lines(group.step)]
+
+
+def _not_run_lines(result: Result) -> list[str]:
+    wrapper = textwrap.TextWrapper(_WIDTH, "  ", "    ", break_long_words=False, break_on_hyphens=False)
+    lines = [line for each in checks_not_run(result) for line in wrapper.wrap(printable(each))]
+    return [_NOT_RUN, *lines] if lines else []
+
+
+def _finding_lines(finding: Finding) -> Iterator[str]:
+    yield f"{finding.severity}: {_subject(finding)}{finding.message}"
+    if finding.evidence:
+        yield f"    {_where(finding)}{finding.evidence}"
+    if finding.next_step:
+        yield f"    Next: {finding.next_step}"
 
 
 def to_markdown(result: Result) -> str:
-    lines = [f"## Verdict: {result.verdict}", "", escaped(reason(result)), ""]
-    lines += [f"{escaped(line)}\n" for line in (CPU_NOTICE * result.cpu_figures, caption(result)) if line]
-    for finding in _shown(result):
-        lines.append(
-            f"- **{finding.severity}**: {escaped(f'{_subject(finding)}{finding.message} {finding.next_step}')}"
-        )
-        if finding.evidence:
-            lines.append(f"  - {escaped(_where(finding) + finding.evidence)}")
-    for grid in grids(result):
-        lines += ["", f"### {escaped(grid.title)}", "", *markdown_table(grid)]
-    if commands := report_commands(result):
-        lines += ["", REPORT_ADVICE, "", *(f"    {printable(command)}" for command in commands)]
-    return "\n".join(lines) + "\n"
+    rejected, unsure, verdict = rejections(result), undecided(result), f"Verdict: {result.verdict}"
+    blocks = [
+        [f"## {escaped(headline(result) or verdict)}"],
+        [f"**{verdict}.** {escaped(reason(result))}" if result.nodes else escaped(reason(result))],
+        *([escaped(line)] for line in (_notice(result), caption(result)) if line),
+        *(block for each in rejected[:_MAX_REJECTED] for block in _rejection_markdown(each)),
+        *(block for group in unsure[:_MAX_UNDECIDED] for block in _undecided_markdown(group)),
+        *([escaped(line)] for line in _left_out(rejected, unsure)),
+        *map(_grid_markdown, gpu_grids(result)),
+    ]
+    if lines := checks_not_run(result):
+        blocks.append([f"### {_NOT_RUN}", "", *(f"- {escaped(line)}" for line in lines)])
+    if findings := _shown(result):
+        blocks += [["### Findings"] if result.nodes else [], [x for each in findings for x in _finding_markdown(each)]]
+    return as_text([*blocks, *map(_grid_markdown, [*accepted_grids(result), *grids(result)])])
 
 
 def escaped(text: str) -> str:
@@ -54,16 +114,58 @@ def markdown_table(grid: Grid) -> list[str]:
     return [header, "|" + ("--:|" if grid.numeric else "---|") * len(grid.header), *rows]
 
 
-def _aligned(grid: Grid) -> list[str]:
-    rows = [grid.header, *grid.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    pad = str.rjust if grid.numeric else str.ljust
-    return [("  " + "   ".join(map(pad, row, widths))).rstrip() for row in rows]
+def _grid_markdown(grid: Grid) -> list[str]:
+    return [f"### {escaped(grid.title)}", "", *markdown_table(grid)]
+
+
+def _rejection_markdown(rejection: Rejection) -> Iterator[list[str]]:
+    yield [f"### Rejected: {escaped(rejection.node.name)}"]
+    host = ", ".join(filter(None, (rejection.physical_host, rejection.whereabouts)))
+    faults = [
+        ": ".join(filter(None, (defect.place, "; ".join(filter(None, (defect.measure, defect.message))))))
+        for defect in rejection.worst_defects(_MAX_DEFECTS)
+    ]
+    items = [("Host", host), *(("Fault", fault) for fault in faults if fault), ("Action", rejection.action)]
+    yield [f"- **{label}**: {escaped(text)}" for label, text in items]
+    for step in rejection.steps:
+        yield from _step_markdown(step)
+
+
+def _undecided_markdown(group: Undecided) -> Iterator[list[str]]:
+    yield [f"### {escaped(group.subject)}"]
+    if group.why:
+        yield [f"Why: {escaped(group.why)}"]
+    yield from _step_markdown(group.step)
+
+
+def _step_markdown(step: Step) -> Iterator[list[str]]:
+    if step.advice or step.command:
+        yield [escaped(step.advice) or "Run:"]
+    if step.command:
+        yield [f"    {step.command}"]
+
+
+def _finding_markdown(finding: Finding) -> Iterator[str]:
+    yield f"- **{finding.severity}**: {escaped(f'{_subject(finding)}{finding.message} {finding.next_step}')}"
+    if finding.evidence:
+        yield f"  - {escaped(_where(finding) + finding.evidence)}"
+
+
+def _left_out(rejected: list[Rejection], unsure: list[Undecided]) -> Iterator[str]:
+    if rest := rejected[_MAX_REJECTED:]:
+        actions = ", ".join(f"{number} {action}" for action, number in Counter(each.action for each in rest).items())
+        yield f"Also rejected: {count(len(rest), 'node')} ({actions}). The CSV, JSON and page have each."
+    if more := sum(len(group.nodes) for group in unsure[_MAX_UNDECIDED:]):
+        yield f"Also undecided: {count(more, 'node')}. The CSV, JSON and page have each."
+
+
+def _notice(result: Result) -> str:
+    return CPU_NOTICE if result.cpu_figures else ""
 
 
 def _shown(result: Result) -> list[Finding]:
     # On a pass, the verdict line already says what was not judged.
-    findings = [each for each in result.findings if each.code != "not-judged" or result.verdict != "pass"]
+    findings = [each for each in further_findings(result) if each.code != "not-judged" or result.verdict != "pass"]
     return worst_of(findings, _MAX_FINDINGS)
 
 

@@ -1,0 +1,178 @@
+"""What a report says of the nodes: how many are accepted, and what is held against each of the others."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple, get_args
+
+from fabricbench.report.grids import amount, number_at
+from fabricbench.results.model import Action, Fault, Figure, Finding, Host, Node, Result
+from fabricbench.results.saved import runs_of
+from fabricbench.units import count, named
+
+_DECISIONS = {"pass": "accept", "fail": "reject", "inconclusive": "undecided"}
+_IF_IT_RETURNS = "If it fails again, report the host while its VM is alive. That stops the VM and erases its disks."
+
+
+class Defect(NamedTuple):
+    """One fault of a rejected node, with the GPU that it is in."""
+
+    message: str
+    gpu: int | None = None
+    serial: str = ""
+    figure: Figure | None = None
+
+    @property
+    def place(self) -> str:
+        if self.gpu is None:
+            return ""
+        return f"GPU {self.gpu}, serial {self.serial}" if self.serial else f"GPU {self.gpu}"
+
+    @property
+    def measure(self) -> str:
+        if not (figure := self.figure):
+            return ""
+        bar = f" against a bar of {amount(figure.bar)}" if figure.bar else ""
+        fleet = f", fleet median {amount(figure.fleet)}" if figure.fleet else ""
+        return f"{figure.check} {amount(figure.value)} {figure.unit}{bar}{fleet}"
+
+
+class Step(NamedTuple):
+    advice: str
+    command: str
+
+
+class Rejection(NamedTuple):
+    node: Node
+    host: Host
+    # Never empty. The one that decided the action comes first.
+    defects: list[Defect]
+
+    @property
+    def physical_host(self) -> str:
+        return self.host.physical_host or "not known"
+
+    @property
+    def whereabouts(self) -> str:
+        parts = {"rack": self.host.rack, "zone": self.host.zone, "instance": self.host.instance_id}
+        return ", ".join(f"{label} {value}" for label, value in parts.items() if value)
+
+    @property
+    def action(self) -> str:
+        """Earlier releases saved none."""
+        return "not recorded" if self.node.action == "none" else self.node.action
+
+    @property
+    def steps(self) -> list[Step]:
+        node = self.node
+        steps = [Step(node.next_step, node.action_command)]
+        if node.report_command and node.action != "report":
+            steps.append(Step(_IF_IT_RETURNS, node.report_command))
+        return steps
+
+    def worst_defects(self, most: int) -> list[Defect]:
+        if more := len(self.defects[most:]):
+            return [*self.defects[:most], Defect(f"and {more} more, which are in the CSV and JSON")]
+        return self.defects
+
+
+class Undecided(NamedTuple):
+    """Nodes that are neither accepted nor rejected, all for one reason."""
+
+    nodes: list[Node]
+    why: str
+    step: Step
+
+    @property
+    def subject(self) -> str:
+        return f"{decision(self.nodes[0]).capitalize()}: {named([node.name for node in self.nodes], 5)}"
+
+
+def decision(node: Node) -> str:
+    return node.state if node.verdict == "inconclusive" and node.state != "tested" else _DECISIONS[node.verdict]
+
+
+def headline(result: Result) -> str:
+    """A report's first line. It is empty for a result without nodes."""
+    if not result.nodes:
+        return ""
+    verdicts = Counter(node.verdict for node in result.nodes)
+    unjudged = len({host.name for host in result.hosts} - {node.name for node in result.nodes})
+    # A benchmark names a node only when it finds fault with it.
+    if verdicts.keys() == {"fail"} and not (result.pairs or result.gpu_tests):
+        total = f"{len(result.nodes)} of {len(result.nodes) + unjudged} nodes" if result.hosts else None
+        rest = "; the rest were not judged one by one" if unjudged or not result.hosts else ""
+        return f"{total or count(len(result.nodes), 'node')} rejected{rest}"
+    line = f"{verdicts['pass']} of {len(result.nodes)} nodes accepted"
+    if skipped := sum(node.verdict == "pass" and node.state == "skipped" for node in result.nodes):
+        line += f" ({skipped} on an earlier check)"
+    if verdicts["inconclusive"]:
+        words = Counter(_word(node) for node in by_urgency(result.nodes) if node.verdict != "pass")
+        line += ": " + ", ".join(f"{number} {word}" for word, number in words.items())
+    elif not verdicts["fail"] and result.verdict != "pass":
+        line += f", but the verdict is {result.verdict}"
+    return f"{line}; {unjudged} more not judged one by one" if unjudged else line
+
+
+def _word(node: Node) -> str:
+    if node.verdict == "fail":
+        return "rejected"
+    return decision(node) if node.state in ("tested", "missing") else "not tested"
+
+
+def by_urgency(nodes: list[Node]) -> list[Node]:
+    return sorted(nodes, key=lambda node: ("fail", "inconclusive", "pass").index(node.verdict))
+
+
+def hosts_of(result: Result) -> dict[str, Host]:
+    """With an empty one for each node that has none."""
+    return {node.name: Host(name=node.name) for node in result.nodes} | {host.name: host for host in result.hosts}
+
+
+def rejections(result: Result) -> list[Rejection]:
+    hosts = hosts_of(result)
+    return [
+        Rejection(node, hosts[node.name], _defects(result, node, hosts[node.name]))
+        for node in result.nodes
+        if node.verdict == "fail"
+    ]
+
+
+def _defects(result: Result, node: Node, host: Host) -> list[Defect]:
+    if not node.faults:
+        return [Defect("".join(node.evidence[:1]), figure=_speed_of(result, node))]
+    serials = {gpu.index: gpu.serial for gpu in host.gpus}
+    return [
+        Defect(fault.message, fault.gpu, "" if fault.gpu is None else serials.get(fault.gpu, ""), fault.figure)
+        for fault in sorted(node.faults, key=_weight)
+    ]
+
+
+def _weight(fault: Fault) -> tuple[int, bool]:
+    return -get_args(Action).index(fault.action), fault.figure is None
+
+
+def _speed_of(result: Result, node: Node) -> Figure | None:
+    """Earlier releases saved a slow node's figure with the node, and the bar with its run."""
+    if node.fault != "slow" or node.busbw is None:
+        return None
+    why = "".join(node.evidence[:1])
+    context = next((run for name, run in runs_of(result).items() if why.startswith(f"{name}: ")), result.context)
+    return Figure(check="busbw", value=node.busbw, unit="GB/s", bar=number_at(context, "floor"))
+
+
+def undecided(result: Result) -> list[Undecided]:
+    groups = defaultdict(list)
+    for node in result.nodes:
+        if node.verdict == "inconclusive":
+            groups[node.state, "".join(node.evidence[:1]), Step(node.next_step, node.action_command)].append(node)
+    return [Undecided(nodes, why, step) for (_, why, step), nodes in groups.items()]
+
+
+def further_findings(result: Result) -> list[Finding]:
+    """All but those that only say again that a node is rejected."""
+    rejected = {node.name for node in result.nodes if node.verdict == "fail"}
+
+    def repeats(finding: Finding) -> bool:
+        subject = finding.message.partition(" ")[0].removesuffix(":")
+        return finding.code in ("bad-node", "bad-gpu") and subject in rejected and not finding.evidence
+
+    return [finding for finding in result.findings if not repeats(finding)]
