@@ -98,6 +98,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--baseline", metavar="FILE", help="fail on a regression from this result or log")
     for form in ("html", "markdown", "csv", "junit"):
         sub.add_argument(f"--{form}", metavar="OUT", help=f"also write {form} to this file, or - for stdout")
+    sub.add_argument("--bundle", metavar="OUT.zip", help="also pack each rejected node's evidence, for a support case")
 
     sub = command(run, stack=True, as_json=False)
     sub.add_argument("--destroy-existing", action="store_true", help="go ahead on a stack that holds resources")
@@ -153,7 +154,7 @@ def report(arguments: argparse.Namespace) -> int:
     machine = MACHINES.get((arguments.machine or "").strip().lower())
     if arguments.machine is not None and not machine:
         raise BadInputError(f"--machine {arguments.machine}: not known. {suggest(arguments.machine, MACHINES)}")
-    options = {key: getattr(arguments, key) for key in ("baseline", "html", "markdown", "csv", "junit")}
+    options = {key: getattr(arguments, key) for key in ("baseline", "html", "markdown", "csv", "junit", "bundle")}
     # In a script, an unset variable must not drop a check or a report in silence.
     if empty := [f"--{key}" for key, value in options.items() if value == ""]:
         raise BadInputError(f"{empty[0]} is empty. Name a file, or leave the option out.")
@@ -161,7 +162,7 @@ def report(arguments: argparse.Namespace) -> int:
     targets = {form: target for form, target in {**options, "json": arguments.json and "-"}.items() if target}
     refuse_clashes(targets, inputs=[*arguments.files, *filter(None, [baseline])])
     result = judge_files(arguments.files, machine, baseline)
-    write_reports(result, targets)
+    write_reports(result, targets, arguments.files)
     return PASS if result.verdict == "pass" else NOT_PASSED
 
 

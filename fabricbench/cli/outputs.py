@@ -12,6 +12,7 @@ from pydantic_core import PydanticSerializationError
 from fabricbench.collect.record import MEASUREMENTS_FILE
 from fabricbench.collect.store import RUN_LOG
 from fabricbench.errors import BadInputError
+from fabricbench.report.grids import printable
 from fabricbench.report.sheets import to_csv, to_junit
 from fabricbench.report.text import to_markdown, to_terminal
 from fabricbench.results.files import file_of, staged
@@ -24,6 +25,9 @@ _Identity = tuple[int, int] | Path
 
 def refuse_clashes(targets: dict[str, str], inputs: list[str]) -> None:
     """`targets` gives a file, or -, for each form."""
+    # This also keeps it from taking the place of a log that goes into it.
+    if (bundle := targets.get("bundle")) and not bundle.lower().endswith(".zip"):
+        raise BadInputError(f"--bundle {bundle}: a bundle is a zip archive. Name a file that ends in .zip.")
     on_stdout = [form for form, target in targets.items() if target == "-"]
     if len(on_stdout) > 1:
         raise BadInputError(f"--{' and --'.join(on_stdout)} both want standard output. Give all but one a file.")
@@ -43,21 +47,28 @@ def refuse_clashes(targets: dict[str, str], inputs: list[str]) -> None:
         written[identity] = label
 
 
-def write_reports(result: Result, targets: dict[str, str]) -> None:
+def write_reports(result: Result, targets: dict[str, str], sources: list[str]) -> None:
     """If one file cannot be written, none is. The terminal's table is printed unless another takes its place."""
-    texts = {form: rendered(result, form) for form in targets}
+    texts = {form: rendered(result, form) for form in targets if form != "bundle"}
     shown = next((texts[form] for form, target in targets.items() if target == "-"), None) or to_terminal(result)
-    files = {form: Path(target) for form, target in targets.items() if target != "-"}
+    files = {form: text.encode(errors="replace") for form, text in texts.items() if targets[form] != "-"}
+    notes: list[str] = []
+    if "bundle" in targets:
+        from fabricbench.report.bundle import bundle_of
+
+        files["bundle"], notes = bundle_of(result, sources)
     try:
         with contextlib.ExitStack() as stack:
             steps = {}
-            for form, path in files.items():
-                steps[form] = stack.enter_context(staged(path, texts[form].encode(errors="replace")))
+            for form, data in files.items():
+                steps[form] = stack.enter_context(staged(Path(targets[form]), data))
             for form in steps:
                 steps[form]()
     except OSError as error:
         raise _unwritable(form, targets[form], error) from None
-    sys.stdout.write(shown)
+    print(shown, end="", flush=True)
+    for note in notes:
+        print(printable(f"{targets['bundle']}: {note}"), file=sys.stderr)
 
 
 def rendered(result: Result, form: str) -> str:

@@ -41,17 +41,23 @@ def as_text(blocks: list[list[str]]) -> str:
 
 
 def rejection_lines(rejection: Rejection, most_defects: int) -> list[str]:
-    lines = [f"Rejected: {rejection.node.name}", *field("Host", rejection.physical_host, rejection.whereabouts)]
+    lines = [f"Rejected: {rejection.node.name}", *_field("Host", rejection.physical_host, rejection.whereabouts)]
     for defect in rejection.worst_defects(most_defects):
-        lines += field("Fault", ": ".join(filter(None, (defect.place, defect.measure))), defect.message)
-    return lines + field("Action", rejection.action) + [line for step in rejection.steps for line in _step_lines(step)]
+        lines += _field("Fault", ": ".join(filter(None, (defect.place, defect.measure))), defect.message)
+    return lines + _field("Action", rejection.action) + [line for step in rejection.steps for line in _step_lines(step)]
 
 
-def field(label: str, *texts: str) -> list[str]:
+def wrapped(text: str, indent: int) -> list[str]:
+    """Lines that fit a terminal. A command in backticks is not broken, so that it can be pasted."""
+    text = re.sub(r"`[^`]*`", lambda command: command[0].replace(" ", "\0"), printable(text))
+    lines = textwrap.wrap(text, _WIDTH - indent, break_long_words=False, break_on_hyphens=False)
+    return [" " * indent + line.replace("\0", " ") for line in lines]
+
+
+def _field(label: str, *texts: str) -> list[str]:
     """The label in the margin, and each text on lines of its own."""
-    wrapper = textwrap.TextWrapper(_WIDTH - _INDENT, break_long_words=False, break_on_hyphens=False)
-    lines = [line for text in texts for line in wrapper.wrap(printable(text))]
-    return [f"  {'' if number else label}".ljust(_INDENT) + line for number, line in enumerate(lines)]
+    lines = [line for text in texts for line in wrapped(text, _INDENT)]
+    return [f"  {label}".ljust(_INDENT) + line.lstrip() for line in lines[:1]] + lines[1:]
 
 
 def grid_lines(grid: Grid) -> list[str]:
@@ -63,16 +69,15 @@ def grid_lines(grid: Grid) -> list[str]:
 
 def _step_lines(step: Step) -> list[str]:
     # A command is never wrapped, so that it can be pasted.
-    return field("", step.advice) + ([" " * (_INDENT + 2) + step.command] if step.command else [])
+    return wrapped(step.advice, _INDENT) + ([" " * (_INDENT + 2) + step.command] if step.command else [])
 
 
 def _undecided_lines(group: Undecided) -> list[str]:
-    return [group.subject, *field("Why", group.why), *_step_lines(group.step)]
+    return [group.subject, *_field("Why", group.why), *_step_lines(group.step)]
 
 
 def _not_run_lines(result: Result) -> list[str]:
-    wrapper = textwrap.TextWrapper(_WIDTH, "  ", "    ", break_long_words=False, break_on_hyphens=False)
-    lines = [line for each in checks_not_run(result) for line in wrapper.wrap(printable(each))]
+    lines = [line for each in checks_not_run(result) for line in wrapped(each, 2)]
     return [_NOT_RUN, *lines] if lines else []
 
 
