@@ -63,6 +63,9 @@ class Pass(Record):
     whole: bool = False
     ended: float = 0
 
+    def model_of(self, gpu: int) -> str:
+        return next((device.model for device in self.devices if device.gpu == gpu), "")
+
 
 def passes_in(log: bytes) -> list[Pass]:
     return read_passes(lines_of(iter([log]), "The log"))
