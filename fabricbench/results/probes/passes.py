@@ -1,7 +1,7 @@
 """Reads the probe's events, of any number of nodes and in any interleaving, into passes."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from pydantic import Field, ValidationError
@@ -65,6 +65,18 @@ class Pass(Record):
 
     def model_of(self, gpu: int) -> str:
         return next((device.model for device in self.devices if device.gpu == gpu), "")
+
+    def renumbered(self, numbers: Mapping[int, int]) -> "Pass":
+        if all(old == new for old, new in numbers.items()):
+            return self
+        copy = self.model_copy(deep=True)
+        for device in copy.devices:
+            device.gpu = numbers[device.gpu]
+        for outcome in copy.outcomes:
+            outcome.gpu = numbers.get(outcome.gpu, outcome.gpu)
+            if outcome.peer is not None:
+                outcome.peer = numbers.get(outcome.peer, outcome.peer)
+        return copy
 
 
 def passes_in(log: bytes) -> list[Pass]:
