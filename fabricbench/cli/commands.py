@@ -12,6 +12,7 @@ from typing import TextIO
 
 from fabricbench import __version__
 from fabricbench.errors import BadInputError, EnvironmentFailedError, suggest
+from fabricbench.runner.probe_options import add_options
 
 PASS, NOT_PASSED, BAD_INPUT, ENVIRONMENT_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 
@@ -100,6 +101,11 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(f"--{form}", metavar="OUT", help=f"also write {form} to this file, or - for stdout")
     sub.add_argument("--bundle", metavar="OUT.zip", help="also pack each rejected node's evidence, for a support case")
 
+    sub = command(probe, stack=False, as_json=False)
+    add_options(sub)
+    sub.add_argument("--python", default="python3", help="a Python that has PyTorch")
+    sub.add_argument("--save", metavar="FILE", help="do not run: write the probe as a file that python3 runs anywhere")
+
     sub = command(run, stack=True, as_json=False)
     sub.add_argument("--destroy-existing", action="store_true", help="go ahead on a stack that holds resources")
     sub.add_argument("--keep-on-reject", action="store_true", help="keep the cluster if a node is rejected")
@@ -164,6 +170,16 @@ def report(arguments: argparse.Namespace) -> int:
     result = judge_files(arguments.files, machine, baseline)
     write_reports(result, targets, arguments.files)
     return PASS if result.verdict == "pass" else NOT_PASSED
+
+
+def probe(arguments: argparse.Namespace) -> int:
+    """Tests this machine's GPUs, and prints a log for `report`."""
+    from fabricbench.cli.probe import run_probe, save_probe
+
+    if arguments.save is not None:
+        save_probe(arguments.save)
+        return PASS
+    run_probe(arguments)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -7,7 +7,6 @@ import importlib
 import json
 import os
 import signal
-import socket
 import sys
 import tempfile
 import time
@@ -17,11 +16,10 @@ from typing import Any, Iterator, Sequence
 
 from . import probe_state
 from .probe_bars import FLOORS, SPEEDS, bar, typical
+from .probe_options import add_options
 from .probe_workers import Answer, Worker
 from .transcript import Transcript
 
-DEFAULT_SECONDS = 20
-MAX_SECONDS = 3600
 # Limits on one check, and on all of them, beyond the matrix multiply's own length.
 _CHECK_SECONDS, _CHECKS_SECONDS = 120, 480
 _LOAD_READINGS = 3
@@ -197,20 +195,6 @@ def _short(text: str) -> str:
 
 def _print(line: bytes) -> None:
     os.write(1, line)
-
-
-def _seconds(text: str) -> int:
-    if not (text.isdecimal() and 1 <= int(text) <= MAX_SECONDS):
-        raise argparse.ArgumentTypeError(f"give a whole number from 1 to {MAX_SECONDS}")
-    return int(text)
-
-
-def add_options(parser: argparse.ArgumentParser) -> None:
-    own_name = os.environ.get("NODE_NAME") or os.environ.get("SLURMD_NODENAME") or socket.gethostname()
-    parser.add_argument("--node", default=own_name, help="this machine's name in the output")
-    parser.add_argument("--seconds", type=_seconds, default=DEFAULT_SECONDS, help="length of the matrix multiply")
-    parser.add_argument("--dcgm", type=int, choices=(1, 2, 3, 4), help="also run dcgmi diag at this level")
-    parser.add_argument("--passes", type=int, choices=(1, 2), help="without it, a second follows only an outlier")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

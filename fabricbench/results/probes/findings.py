@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from fabricbench.results.actions import advice_on
 from fabricbench.results.model import Finding
 from fabricbench.results.probes.case import Case
 from fabricbench.runner.probe_bars import SPEEDS
@@ -10,7 +11,7 @@ from fabricbench.units import count, named
 
 _NEXT_STEPS = {
     "cut-short": "Find out what stopped it, and test again.",
-    "no-pytorch": "Set image to one that has PyTorch, or python to a Python that has it.",
+    "no-pytorch": "Set image to one that has PyTorch, or python to a Python that has it. By hand, that is --python.",
     "no-gpu": "Check the driver, and that this PyTorch was built for CUDA and for this GPU.",
     "not-run": "Mend the cause, and test again.",
     "measure-again": "Test again. By hand, add the output to the same log.",
@@ -24,7 +25,8 @@ def findings_of(cases: list[Case]) -> Iterator[Finding]:
         yield Finding(code="nothing-tested", severity="inconclusive", message="The probe ran on no node.")
     for case in cases:
         if case.faults:
-            yield Finding(code="bad-node", message=f"{case.name}: {case.faults[0].message}.")
+            message = f"{case.name}: {case.faults[0].message}."
+            yield Finding(code="bad-node", message=message, next_step=advice_on(case.faults))
     yield from _doubts(cases)
     yield from _fleet(cases)
     if warned := [case for case in cases if case.warnings and not case.faults]:
