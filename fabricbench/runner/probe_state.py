@@ -181,14 +181,20 @@ def _link_errors(lines: list[str]) -> list[str]:
 
 
 def _nics() -> Answer:
-    """A line for each port, with the counters that are not zero."""
+    """The seconds since boot, and a line for each port with the counters that are not zero."""
     lines = []
     for port in sorted(_NICS.glob("*/ports/*")):
         facts = {name: _content(port / name).rpartition(": ")[2] for name in ("state", "phys_state", "link_layer")}
         facts.update({Path(name).name: _content(port / name) for name in _NIC_COUNTERS})
         said = ", ".join(f"{name}={value}" for name, value in facts.items() if value not in ("", "0"))
         lines.append(f"{port.parent.parent.name} port {port.name}: {said}")
-    return "\n".join(lines), "" if lines else f"no port is visible under {_NICS}"
+    if not lines:
+        return "", f"no port is visible under {_NICS}"
+    return "\n".join([_uptime(), *lines]), ""
+
+
+def _uptime() -> str:
+    return f"uptime: {_content(_UPTIME).partition(' ')[0]}"
 
 
 def _content(path: Path) -> str:
@@ -210,5 +216,4 @@ def _kernel_log() -> Answer:
             key = event[1] + ("Nonfatal" if "Nonfatal" in line else "")
             latest.pop(key, None)
             latest[key] = line[:200]
-    uptime = _content(_UPTIME).partition(" ")[0]
-    return "\n".join([f"uptime: {uptime}", *list(latest.values())[-_MOST_KERNEL_LINES:]]), ""
+    return "\n".join([_uptime(), *list(latest.values())[-_MOST_KERNEL_LINES:]]), ""
