@@ -34,17 +34,15 @@ def judge_xids(state: State, tools: Readings, inventory: Inventory) -> None:
     for entry in dict.fromkeys([*_entries(after or ""), *old]):
         gpu = inventory.indexes.get(entry.address)
         fault = fault_of_xid(entry.xid, entry.line, gpu)
-        if not fault:
+        if not fault or _is_known(state, fault):
             continue
         age = _age(entry, uptime_in(first))
-        when = (
-            "during the test" if entry not in old else f"{format_duration(age)} before the test" if age else "earlier"
-        )
+        when = _when_logged(age) if entry in old else "during the test"
         fault.message += f" ({when}, at PCI {entry.address})" if entry.address else f" ({when})"
         if gpu is None and inventory.complete and inventory.indexes:
             state.warn(f"{fault.message}, but it is not among the GPUs tested")
         elif entry not in old or _still_stands(fault, age, gpu in recovered):
-            _add_once(state, fault)
+            state.add(fault)
         else:
             state.warn(f"{fault.message}, but it may have been reset since")
 
@@ -68,6 +66,10 @@ def _age(entry: Entry, uptime: int | None) -> int:
     return max(0, uptime - int(logged_at[1])) if logged_at and uptime else 0
 
 
+def _when_logged(age: int) -> str:
+    return f"{format_duration(age)} before the test" if age else "before the test"
+
+
 def _still_stands(fault: Fault, age: int, recovered: bool) -> bool:
     """What a reset cures is left to the GPU's present state and the load, or no retest could ever pass."""
     if fault.action == "reboot" and recovered:
@@ -75,7 +77,6 @@ def _still_stands(fault: Fault, age: int, recovered: bool) -> bool:
     return fault.action in _LOOK_BACK and age <= _LOOK_BACK[fault.action]
 
 
-def _add_once(state: State, fault: Fault) -> None:
+def _is_known(state: State, fault: Fault) -> bool:
     """The driver repeats itself."""
-    if not any((known.xid, known.gpu, known.action) == (fault.xid, fault.gpu, fault.action) for known in state.faults):
-        state.add(fault)
+    return any((known.xid, known.gpu, known.action) == (fault.xid, fault.gpu, fault.action) for known in state.faults)

@@ -32,8 +32,7 @@ def judge_throttling(state: State, tools: Readings) -> None:
     if not any(timed.values()):
         state.not_run["time-throttled"] = tools.excuse("time-throttled", "the GPUs do not report it")
     for gpu in state.gpus:
-        rows = loaded.get(gpu.index, []) + at_rest[gpu.index]
-        _judge_reasons(state, gpu, rows, timed.get(gpu.index, {}))
+        _judge_reasons(state, gpu, loaded.get(gpu.index, []), at_rest[gpu.index], timed.get(gpu.index, {}))
 
 
 def _seconds_throttled(before: Row, after: Row) -> dict[str, float]:
@@ -46,8 +45,8 @@ def _seconds_throttled(before: Row, after: Row) -> dict[str, float]:
     return seconds
 
 
-def _judge_reasons(state: State, gpu: Gpu, rows: list[Row], seconds: dict[str, float]) -> None:
-    throttled = [(row, gpu_of(row).throttled) for row in rows if reasons_in(row) & ~_IDLE]
+def _judge_reasons(state: State, gpu: Gpu, loaded: list[Row], at_rest: list[Row], seconds: dict[str, float]) -> None:
+    throttled = [(row, gpu_of(row).throttled) for row in loaded + at_rest if reasons_in(row) & ~_IDLE]
     seen = Counter(reason for _, reasons in throttled for reason in reasons)
     counted = {reason: spent for reason, spent in seconds.items() if spent >= _LASTING_SECONDS}
     gpu.throttled = list(dict.fromkeys([*seen, *counted]))
@@ -58,7 +57,8 @@ def _judge_reasons(state: State, gpu: Gpu, rows: list[Row], seconds: dict[str, f
     )
     said += next((_circumstances(row) for row, reasons in throttled if reasons), "")
     # The driver holds a warm GPU back for moments, and a change of clocks shows as a hardware slowdown.
-    if any(reason not in (_HOT, _SLOWDOWN) or seen[reason] > 1 for reason in gpu.throttled):
+    readings_needed = {_HOT: max(2, len(loaded)), _SLOWDOWN: 2}
+    if any(seen[reason] >= readings_needed.get(reason, 0) for reason in gpu.throttled):
         state.blame(gpu.index, f"GPU {gpu.index} is throttled: {said}", "report", kind="slow")
     else:
         state.warn(f"GPU {gpu.index} was throttled briefly: {said}")

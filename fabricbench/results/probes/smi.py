@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from fabricbench.results.gpus import parse_gpus
+from fabricbench.results.gpus import gpu_faults, parse_gpus
 from fabricbench.results.model import Gpu
 from fabricbench.results.probes.passes import Reading
 from fabricbench.results.probes.tools import (
@@ -93,14 +93,11 @@ def _judge_listing(state: State, reading: Reading, expected: int) -> None:
 
 
 def _judge_answers(state: State, gpu: Gpu, always_has_ecc: bool) -> None:
-    if gpu.errors:
-        state.blame(gpu.index, f"GPU {gpu.index} answers {', '.join(gpu.errors)}", "reboot")
-    elif gpu.uncorrected_ecc is None and always_has_ecc:
-        state.blame(gpu.index, f"GPU {gpu.index} gives no count of its ECC errors", "reboot")
-    elif gpu.uncorrected_ecc is None:
+    """Throttling is left to the judge of the load. Google answers all the rest with a reboot."""
+    for message in gpu_faults([gpu.model_copy(update={"throttled": []})], 1, always_has_ecc):
+        state.blame(gpu.index, message, "reboot")
+    if gpu.uncorrected_ecc is None and not (gpu.errors or always_has_ecc):
         state.not_run["ecc"] = "ECC is off or hidden"
-    if gpu.uncorrected_ecc:
-        state.blame(gpu.index, f"GPU {gpu.index} has {count(gpu.uncorrected_ecc, 'uncorrected ECC error')}", "reboot")
 
 
 def judge_remapping(state: State, tools: Readings, inventory: Inventory) -> None:
