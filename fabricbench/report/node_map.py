@@ -8,6 +8,7 @@ from fabricbench.results.model import GpuTest, Host, Node, Result, worst
 
 _MARKS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "untested": ""}
 _LONGEST_LABEL = 26
+_OF_THE_WHOLE_NODE = "training"
 # More than any machine has. A damaged result must not make a row without end.
 _MAX_GPUS = 16
 
@@ -66,8 +67,11 @@ def _cells(node: Node, host: Host, tests: dict[int, list[GpuTest]]) -> list[Cell
 
 def _cell(index: int, tests: list[GpuTest], is_faulty: bool) -> Cell:
     outcome = "fail" if is_faulty else worst(test.verdict for test in tests) if tests else "untested"
-    shares = [(each.value / each.fleet, each.check) for test in tests for each in test.figures if each.fleet]
-    if not shares:
+    figures = [each for test in tests for each in test.figures if each.check != _OF_THE_WHOLE_NODE]
+    if outcome != "pass":
+        # A GPU may be at fault with sound figures, which would only confuse.
+        figures = [each for each in figures if each.value < (each.bar or 0)]
+    if not (shares := [(each.value / each.fleet, each.check) for each in figures if each.fleet]):
         return Cell(outcome, _MARKS[outcome], f"GPU {index}: {outcome}")
     share, check = min(shares)
     mark = "" if outcome == "pass" else _MARKS[outcome]

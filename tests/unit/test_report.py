@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 from conftest import FIXTURES, cannot_run, fabricbench, shared
+from judged_fleets import gpu_result
 from playwright.sync_api import sync_playwright
 
 from benchmarks.health import Fleet, check
@@ -113,3 +114,25 @@ def test_the_map_of_a_thousand_nodes_fits_a_screen_and_leads_to_the_evidence(sho
     assert page.locator(".map a").count() == 1000 and page.locator(".map").bounding_box()["height"] < 700
     page.locator(".map a.fail").first.click()
     assert "n0007" in page.inner_text("tr:target") and "good before and after" in page.inner_text("tr:target")
+
+
+@pytest.mark.parametrize(("size", "least_cell", "most_height"), [(4, 20, 200), (1024, 5, 900)])
+def test_the_page_leads_with_the_rejected_node_and_maps_each_gpu(show, size, least_cell, most_height):
+    page = show(gpu_result(size, weak={2}))
+    assert page.inner_text("h1") == f"{size - 1} of {size} nodes accepted"
+    rejected = page.locator(".rejected")
+    assert "1650000002003" in rejected.inner_text() and rejected.bounding_box()["y"] < 250
+    cell, tile = page.locator(".map i.fail"), page.locator(".map a.fail")
+    assert page.locator(".map a i").count() == 8 * size and page.locator(".map section").count() == -(-size // 16)
+    assert "GPU 3" in cell.get_attribute("title") and "✕" in tile.inner_text()
+    assert cell.bounding_box()["height"] >= least_cell and page.locator(".map").bounding_box()["height"] < most_height
+
+
+def test_a_node_s_text_stays_text(show):
+    result = gpu_result(2, weak={0})
+    node, host = result.nodes[0], result.hosts[0]
+    node.name = host.name = host.rack = host.physical_host = host.gpus[3].serial = node.next_step = HOSTILE
+    node.faults[0].message = node.not_run[HOSTILE] = result.gpu_tests[0].model = HOSTILE
+    assert not [cell for row in csv.reader(io.StringIO(to_csv(result))) for cell in row if cell.startswith("=")]
+    assert "\x1b" not in to_terminal(result) and show(result).locator("script").count() == 0
+    assert not re.search(r"<script|(?<!\\)\]\(|@all|^# h", to_markdown(result), re.MULTILINE)
