@@ -176,10 +176,10 @@ def probe(arguments: argparse.Namespace) -> int:
     """Tests this machine's GPUs, and prints a log for `report`."""
     from fabricbench.cli.probe import run_probe, save_probe
 
-    if arguments.save is not None:
-        save_probe(arguments.save)
-        return PASS
-    run_probe(arguments)
+    if arguments.save is None:
+        run_probe(arguments)
+    save_probe(arguments.save)
+    return PASS
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -23,6 +23,8 @@ from fabricbench.results.merge import merge
 from fabricbench.results.model import Finding, Result, Table
 from fabricbench.results.nccl_json import from_nccl_json
 from fabricbench.results.parse import Log, parse
+from fabricbench.results.probes.passes import PROBE_BEGINS, read_passes
+from fabricbench.results.probes.verdicts import judge_by_hand
 from fabricbench.results.runtime_logs import is_runtime_log, unwrapped
 from fabricbench.results.saved import refuse_impossible_figures, saved_result
 from fabricbench.units import KIB, MIB
@@ -81,6 +83,8 @@ def _by_form(chunks: Iterator[bytes], name: str, machine: Machine | None, on_cut
         return _from_export(entries, name, machine)
     elif _OUR_JSON.match(start) and not _OTHER_JSON_LINE.match(start):
         return _from_json(chunks, name, machine)
+    if PROBE_BEGINS in start:
+        return judge_by_hand(read_passes(lines_of(chunks, name), name), machine)
     return _from_log(parse(lines_of(chunks, name), name), name, machine)
 
 

@@ -6,10 +6,13 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError
 
+from fabricbench.errors import BadInputError
 from fabricbench.results.lines import Line, lines_of
 from fabricbench.results.model import Record
 from fabricbench.runner.transcript import MARKER
+from fabricbench.units import MIB
 
+MAX_BYTES = 256 * MIB
 PROBE_BEGINS = f'{MARKER}{{"event": "probe"'.encode()
 
 
@@ -80,23 +83,28 @@ class Pass(Record):
 
 
 def passes_in(log: bytes) -> list[Pass]:
-    return read_passes(lines_of(iter([log]), "The log"))
+    return read_passes(lines_of(iter([log]), "The log"), "The log")
 
 
-def read_passes(lines: Iterable[Line]) -> list[Pass]:
+def read_passes(lines: Iterable[Line], name: str) -> list[Pass]:
     passes: list[Pass] = []
     open_passes: dict[str, tuple[Pass, list[str]]] = {}
+    size = 0
     for line in lines:
+        if MARKER not in line.text:
+            continue
+        if (size := size + len(line.text)) > MAX_BYTES:
+            raise BadInputError(f"{name} is over the limit of 256 MiB for the probe's output. Split it by node.")
         event = _event_in(line.text)
-        name, node = event.pop("event", None), event.get("node")
+        kind, node = event.pop("event", None), event.get("node")
         if not isinstance(node, str):
             continue
         try:
-            if name == "probe":
+            if kind == "probe":
                 passes.append(Pass(node=node, time=event["time"]))
                 open_passes[node] = (passes[-1], [])
             elif node in open_passes:
-                _take(*open_passes[node], str(name), event)
+                _take(*open_passes[node], str(kind), event)
         except (ValidationError, KeyError):
             # The count at the pass's end shows that a line was lost.
             continue
