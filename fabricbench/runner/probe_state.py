@@ -209,6 +209,8 @@ def _kernel_log() -> Answer:
     text, error = _run("dmesg", [])
     if error:
         return "", error
+    if "Starting gVisor" in text:
+        return "", "the gVisor sandbox hides the host's log"
     latest: dict[str, str] = {}
     for line in text.splitlines():
         event = _GPU_EVENT.search(line)

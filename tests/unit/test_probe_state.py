@@ -4,10 +4,10 @@ import random
 import re
 
 import pytest
+from conftest import shared
+from fake_tools import ALL_INACTIVE, HEALTHY, REASONS, FakeNode, blamed, is_clean, link_errors, links
 
 from fabricbench.results.probes.state import inspect_state
-from tests.conftest import shared
-from tests.unit.fake_tools import ALL_INACTIVE, HEALTHY, REASONS, FakeNode, blamed, is_clean, link_errors, links
 
 ECC = "ecc.errors.uncorrected.volatile.total"
 BRAKE_TIME = "clocks_event_reasons_counters.hw_power_brake_slowdown"

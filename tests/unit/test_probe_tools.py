@@ -4,12 +4,12 @@ import json
 import os
 
 import pytest
+from conftest import shared
+from fake_tools import HEALTHY, FakeNode, blamed, is_clean
 
 from fabricbench.results.probes.passes import Reading
 from fabricbench.results.probes.state import inspect_state
 from fabricbench.runner import probe_state
-from tests.conftest import shared
-from tests.unit.fake_tools import HEALTHY, FakeNode, blamed, is_clean
 
 NOW = 1_000_000
 
@@ -101,6 +101,10 @@ def test_a_closed_kernel_log_is_not_run():
     node.before.dmesg = node.after.dmesg = ("", "dmesg exited with 1. Operation not permitted")
     state = node.state()
     assert is_clean(state) and "not permitted" in state.not_run["kernel-log"]
+
+
+def test_a_sandboxs_made_up_log_is_not_taken_for_a_clean_one():
+    assert "gVisor" in with_log(old="[    0.000000] Starting gVisor...\n").not_run["kernel-log"]
 
 
 @pytest.fixture
