@@ -2,11 +2,13 @@
 
 import random
 import re
+from pathlib import Path
 
 import pytest
 from conftest import shared
 from fake_tools import ALL_INACTIVE, HEALTHY, REASONS, FakeNode, blamed, is_clean, link_errors, links
 
+from fabricbench.results.probes.passes import passes_in
 from fabricbench.results.probes.state import inspect_state
 
 ECC = "ecc.errors.uncorrected.volatile.total"
@@ -289,3 +291,10 @@ def test_garbled_text_never_raises():
         state = inspect_state(readings, 2, True)
         words = [*state.warnings, *state.unread.values(), *(fault.message for fault in state.faults)]
         assert all(text.isprintable() and len(text) < 1000 for text in words)
+
+
+def test_the_state_of_a_real_h100_with_no_nvlink_is_clean():
+    first, *_ = passes_in((Path(__file__).parents[1] / "fixtures/probe/healthy.log").read_bytes())
+    state = inspect_state(first.readings, 1, always_has_ecc=True)
+    assert is_clean(state) and not state.shared
+    assert set(state.not_run) - {"kernel-log"} == {"nvlink", "fabric", "nics"}
