@@ -19,6 +19,8 @@ from fabricbench.kinds.run import Run
 from fabricbench.kinds.target import Slurm
 from fabricbench.results.codes import CODES
 from fabricbench.results.signatures import ENTRIES
+from fabricbench.results.xid_lines import TITLE, code_of
+from fabricbench.results.xids import UNLISTED, XIDS
 from fabricbench.schema import fields
 from fabricbench.settings import sections, stack
 from fabricbench.settings.load import NOT_FROM_THE_USER
@@ -85,11 +87,21 @@ def _causes() -> str:
     families: dict[str, list[list[str]]] = {}
     listed = set()
     for entry in ENTRIES:
-        if (each := entry.signature).code not in listed:
-            listed.add(each.code)
+        each = entry.signature
+        # The Xids have a table of their own.
+        if entry.family != TITLE and (each.code, each.cause) not in listed:
+            listed.add((each.code, each.cause))
             families.setdefault(entry.family, []).append([f"`{each.code}`", each.cause, each.next_step])
     header = ["Code", "Cause", "Next step"]
     return "\n\n".join(f"### {title}\n\n" + table(header, rows) for title, rows in families.items())
+
+
+def _xids() -> Iterator[list[str]]:
+    for row in (*XIDS, UNLISTED):
+        numbers = ", ".join(map(str, row.numbers)) or "Any other"
+        saying = f" with `{row.saying}`" if row.saying else ""
+        meaning = f"{row.meaning[0].upper()}{row.meaning[1:]}. {row.advice}".strip()
+        yield [numbers + saying, f"`{row.action}`", f"`{code_of(row)}`", meaning]
 
 
 @cache
@@ -107,6 +119,7 @@ def _tables() -> dict[str, str]:
         ),
         "components": components_page(),
         "causes": _causes(),
+        "xids": table(["Xid", "Action", "Finding in a log", "Meaning"], _xids()),
     }
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import median
 
 from fabricbench.health.bar import Bar
 from fabricbench.results.trials import Match as Match
@@ -62,6 +63,11 @@ class Evidence:
     @property
     def bar(self) -> float:
         return self._bar.busbw
+
+    @cached_property
+    def usual_busbw(self) -> float:
+        """The median of the sound pairs. There is one wherever a node is trusted or has failed."""
+        return median(trial.busbw or 0 for trial in self.full_trials if self.sound(trial))
 
     def outcome(self, trial: Trial) -> str:
         return self._bar.outcome(trial)

@@ -87,7 +87,7 @@ def _open_questions(doubts: Doubts, nodes: list[Node]) -> Iterator[Finding]:
 
 def _at_the_floor(doubts: Doubts, names: list[str]) -> Finding:
     evidence = doubts.evidence
-    usual = median(trial.busbw or 0 for trial in evidence.full_trials if evidence.sound(trial))
+    usual = evidence.usual_busbw
     links = sorted(f"the link {' to '.join(sorted(link))}" for link in doubts.marginal_links)
     whole = "The fleet is at the floor. " if usual < (1 + NEAR) * evidence.bar else ""
     return Finding(

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from statistics import median
 
+from fabricbench.results.actions import rejected
 from fabricbench.results.measurements import PartTrial, Search
-from fabricbench.results.model import Finding, Host, Node
+from fabricbench.results.model import Fault, Figure, Finding, Host
 from fabricbench.units import count
 
 # In topology order.
@@ -31,6 +33,7 @@ class Searcher:
         self._good: dict[str, Host] = {}
         # By number of nodes. An all-reduce is so much faster on few of them that a floor alone would pass a slow one.
         self._best: dict[int, float] = {}
+        self._good_pairs: list[float] = []
 
     def search(self, group: Part) -> None:
         smallest, joints = self._halve(group)
@@ -51,6 +54,8 @@ class Searcher:
                 trial.slow = True
             if trial.slow is False:
                 self._good |= {host.name: host for host in part}
+                if len(part) == 2 and trial.busbw:
+                    self._good_pairs.append(trial.busbw)
         return trials
 
     def _is_slow(self, part: Part) -> bool:
@@ -123,10 +128,12 @@ class Searcher:
         if other == one or not self._is_clearly_faster((one, other), max(figure, again)):
             return
         evidence = f"was twice slow beside good nodes: {one.name} and {other.name} are fast without it"
-        next_step = "Take it out of use, and have its NICs and GPUs checked."
-        node = Node(name=host.name, verdict="fail", fault="slow", busbw=again, evidence=[evidence], next_step=next_step)
+        usual = median(self._good_pairs) if self._good_pairs else None
+        speed = Figure(check="busbw", value=again, unit="GB/s", bar=_CLEARLY * self._best[2], fleet=usual)
+        node = rejected(host.name, Fault(kind="slow", message=evidence, action="report", figure=speed))
+        node.busbw = again
         self._found.nodes.append(node)
-        self._say("bad-node", f"{host.name} {evidence}.", next_step)
+        self._say("bad-node", f"{host.name} {evidence}.", node.next_step)
 
     def _is_clearly_faster(self, control: Pair, than: float) -> bool:
         (trial,) = self._trials([control])

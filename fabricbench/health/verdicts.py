@@ -6,7 +6,8 @@ from fabricbench.health.coverage import has_a_bar
 from fabricbench.health.doubts import Doubts
 from fabricbench.health.evidence import Evidence, Trial
 from fabricbench.health.findings import fleet_findings
-from fabricbench.results.model import Finding, Node, Pair
+from fabricbench.results.actions import advice_on, first_action
+from fabricbench.results.model import Fault, Figure, Finding, Node, Pair
 from fabricbench.units import count, named
 
 _SLOW_RAIL = 0.8
@@ -62,14 +63,9 @@ def _node(doubts: Doubts, name: str, has_bar: bool) -> Node:
     busbw = max((trial.busbw for trial in telling if trial.busbw is not None), default=None)
     node = Node(name=name, verdict="inconclusive", busbw=busbw, evidence=trials)
     if name in evidence.failed:
-        node.verdict = "fail"
-        node.fault = next(fault for fault in reversed(_FAULTS) if fault in evidence.faults(name))
-        rails = "".join(f", on rail {rail}" for rail in _slow_rails(evidence, name))
-        partners = named(sorted(evidence.witnesses(name)))
-        node.evidence.insert(0, f"{_FAULTS[node.fault]}{rails}: bad with {partners}, each good before and after")
-        node.next_step = "Take it out of use, and have its " + (
-            "NIC on that rail checked." if rails else "host checked."
-        )
+        fault = _fault(evidence, name, busbw)
+        node.verdict, node.fault, node.faults, node.next_step = "fail", fault.kind, [fault], advice_on([fault])
+        node.evidence.insert(0, fault.message)
     elif name in evidence.gone:
         node.state, node.next_step = "lost", "Find out why its pod ended, then test it again."
         node.evidence.insert(0, "went away during the check")
@@ -81,6 +77,21 @@ def _node(doubts: Doubts, name: str, has_bar: bool) -> Node:
     else:
         node.verdict = "pass"
     return node
+
+
+def _fault(evidence: Evidence, name: str, busbw: float | None) -> Fault:
+    kind = next(fault for fault in reversed(_FAULTS) if fault in evidence.faults(name))
+    rails = "".join(f", on rail {rail}" for rail in _slow_rails(evidence, name))
+    partners = named(sorted(evidence.witnesses(name)))
+    fault = Fault(
+        kind=kind,
+        message=f"{_FAULTS[kind]}{rails}: bad with {partners}, each good before and after",
+        action=first_action(kind),
+        next_step="Have its NIC on that rail checked." if rails else "",
+    )
+    if kind == "slow" and busbw is not None:
+        fault.figure = Figure(check="busbw", value=busbw, unit="GB/s", bar=evidence.bar, fleet=evidence.usual_busbw)
+    return fault
 
 
 def _doubt(doubts: Doubts, name: str, has_bar: bool) -> tuple[str, str] | None:

@@ -8,11 +8,10 @@ from fabricbench.kinds.workload import Workload
 from fabricbench.results.actions import with_steps
 from fabricbench.results.measurements import Measurements, Turnout
 from fabricbench.results.model import Finding, Host, Node
-from fabricbench.results.places import Gke, KubernetesCluster, Place, SlurmCluster
+from fabricbench.results.places import SlurmCluster, kubernetes_place
 from fabricbench.units import count
 
 ASK_FOR_THE_REST = "Ask for the rest of the capacity, and test it when it comes."
-RETEST = "pulumi up"
 _OUT_OF_REACH = ("cluster-unreachable", "interrupted")
 
 
@@ -50,20 +49,7 @@ def read_sidecars(workload: Workload, backend: Backend, measured: Measurements) 
 
 def with_actions(workload: Workload, nodes: list[Node], hosts: Sequence[Host] = ()) -> list[Node]:
     """The nodes with what to do about each. `hosts` show whether a pool with no machine type is on GKE."""
-    return with_steps(nodes, _place(workload, hosts))
-
-
-def _place(workload: Workload, hosts: Sequence[Host]) -> Place:
     if workload.target.slurm:
-        return SlurmCluster(retest=RETEST)
-    machine = workload.machine
-    # Only GKE gives a node an instance id.
-    if not machine.name and not any(host.instance_id for host in hosts):
-        return KubernetesCluster(retest=RETEST)
-    a3_or_a4 = bool(machine.transport.rails)
-    return Gke(
-        retest=RETEST,
-        resets_gpus=a3_or_a4,
-        fractional=machine.fractional,
-        takes_reports=a3_or_a4 and all(pool.capacity == "reservation" for pool in workload.pools),
-    )
+        return with_steps(nodes, SlurmCluster())
+    reserved = all(pool.capacity == "reservation" for pool in workload.pools)
+    return with_steps(nodes, kubernetes_place(workload.machine, hosts, reserved))

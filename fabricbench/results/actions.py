@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from fabricbench.results.model import Action, Fault, Node
-from fabricbench.results.places import REPORTING_COSTS, Place, Step
+from fabricbench.results.places import REPORTING_COSTS, RESET, Place, Step, gke_reboot
 
 _MILDEST_FIRST: tuple[Action, ...] = get_args(Action)
 # Google asks for a report of a slow host and of one that corrupts data, and the fault-behavior label says which.
 _REPORTED_AS = {"wrong": "SDC", "slow": "PERFORMANCE"}
-_ONLY_IF_IT_RETURNS = "Report its host only if the fault comes back."
+_ONLY_IF_IT_RETURNS = "A host is reported only if the fault comes back."
 # For findings, which do not know where the node runs.
 ADVICE: dict[Action, str] = {
     "none": "",
@@ -20,6 +20,12 @@ ADVICE: dict[Action, str] = {
     "reset": f"Reset the node's GPUs, and test it again. {_ONLY_IF_IT_RETURNS}",
     "reboot": f"Reboot the node, and test it again. {_ONLY_IF_IT_RETURNS}",
     "report": "Take the node out of use, and report its host.",
+}
+# A raw log names no node that could carry the command.
+_HOW: dict[Action, str] = {
+    "reset": f"To reset them, run `{RESET}` there as root.",
+    "reboot": f"To reboot on GKE, run `{gke_reboot('NODE')}`.",
+    "report": "On GKE that stops the VM and erases its local SSDs.",
 }
 
 
@@ -44,6 +50,23 @@ def action_of(node: Node) -> Action:
 def advice_on(faults: Sequence[Fault]) -> str:
     """The next step of a finding about a node that has these faults."""
     return sentences(ADVICE[gravest(fault.action for fault in faults)], *(fault.next_step for fault in faults))
+
+
+def rejected(name: str, fault: Fault) -> Node:
+    """A node that fails for this one fault."""
+    return Node(
+        name=name,
+        verdict="fail",
+        fault=fault.kind,
+        faults=[fault],
+        evidence=[fault.message],
+        next_step=advice_on([fault]),
+    )
+
+
+def advice_on_a_line(action: Action, particulars: str) -> str:
+    """The next step of a known line of a log."""
+    return sentences(ADVICE[action], _HOW.get(action, ""), particulars)
 
 
 def sentences(*each: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fabricbench.results.actions import gravest
 from fabricbench.results.lines import Line
 from fabricbench.results.log import Section
 from fabricbench.results.model import Finding, Table
@@ -122,7 +123,12 @@ def _telling(errors: list[Signature], section: Section) -> Signature | None:
         if each in errors
         or (ended and each.severity == "warning" and each.general and not _was_outlived(each, line, section))
     ]
-    return min(candidates, key=lambda each: _RANK[each.role])
+    telling = min(candidates, key=lambda each: _RANK[each.role])
+    if telling.action == "none":
+        return telling
+    # One fault of a GPU brings others, and the gravest decides what to do.
+    action = gravest(each.action for each in candidates)
+    return next(each for each in candidates if each.action == action)
 
 
 def _quoting_nccl(warning: Finding) -> Finding:

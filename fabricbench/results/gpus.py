@@ -5,23 +5,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from fabricbench.hardware.machines import Machine
+from fabricbench.results.actions import advice_on
 from fabricbench.results.measurements import GpuReadings
-from fabricbench.results.model import Finding, Gpu, Host, Node
+from fabricbench.results.model import Fault, Finding, Gpu, Host, Node
 from fabricbench.runner.gpus import FIELDS
 from fabricbench.units import count, named
 
 # NVML also reports this one during a change of clocks, so one reading of it alone proves nothing.
 _SLOWDOWN = "hardware slowdown"
+# This one can pass with the load.
+_WARM = "software thermal slowdown"
 # NVML's reasons that mean trouble. Idling and the software power cap are normal.
 _THROTTLING = {
     0x08: _SLOWDOWN,
-    0x20: "software thermal slowdown",
+    0x20: _WARM,
     0x40: "hardware thermal slowdown",
     0x80: "power brake",
 }
 # What a GPU cannot report comes in brackets. Anything else in brackets is an error.
 _NOT_REPORTED = ("[N/A]", "[Not Supported]")
-_NEXT_STEP = "Take it out of use, and have its host checked."
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Inspection:
     # With their GPUs filled in.
     hosts: list[Host]
     # What is wrong with each node that has a bad GPU.
-    faults: dict[str, list[str]] = field(default_factory=dict)
+    faults: dict[str, list[Fault]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
 
     @property
@@ -42,8 +44,14 @@ class Inspection:
         by_name = {node.name: node for node in nodes}
         for name, faults in self.faults.items():
             node = by_name.get(name) or Node(name=name, verdict="fail")
-            failed = {"verdict": "fail", "fault": node.fault or "gpu", "next_step": _NEXT_STEP}
-            by_name[name] = node.model_copy(update=failed | {"evidence": faults + node.evidence})
+            failed = {
+                "verdict": "fail",
+                "fault": node.fault or "gpu",
+                "faults": faults + node.faults,
+                "evidence": [fault.message for fault in faults] + node.evidence,
+                "next_step": advice_on(faults + node.faults),
+            }
+            by_name[name] = node.model_copy(update=failed)
         return list(by_name.values())
 
 
@@ -52,7 +60,7 @@ def inspect(hosts: list[Host], readings: Mapping[str, GpuReadings], machine: Mac
     if not readings:
         return Inspection(hosts)
     gpus: dict[str, list[Gpu]] = {host.name: host.gpus for host in hosts}
-    faults: dict[str, list[str]] = {}
+    faults: dict[str, list[Fault]] = {}
     slowed: set[str] = set()
     findings = []
     for moment, reading in readings.items():
@@ -68,14 +76,15 @@ def inspect(hosts: list[Host], readings: Mapping[str, GpuReadings], machine: Mac
             if node not in gpus or not machine.gpus or not ("csv" in event or "error" in event):
                 continue
             found = parse_gpus(str(event.get("csv", "")))
-            wrong = gpu_faults(found, machine.gpus, machine.always_has_ecc, earlier=gpus[node])
+            wrong = _faults(found, machine.gpus, machine.always_has_ecc, earlier=gpus[node])
             gpus[node] = found or gpus[node]
             if any(gpu.throttled == [_SLOWDOWN] for gpu in found):
                 slowed.add(node)
             if "error" in event:
-                wrong = iter([f"nvidia-smi failed: {event['error']}"[:300]])
+                wrong = iter([_needs_a_reboot(f"nvidia-smi failed: {event['error']}"[:300])])
             for fault in wrong:
-                faults.setdefault(node, []).append(f"{fault} ({moment} the run)")
+                fault.message += f" ({moment} the run)"
+                faults.setdefault(node, []).append(fault)
     if briefly := sorted(slowed - faults.keys()):
         findings.append(_brief_slowdown(briefly))
     hosts = [host.model_copy(update={"gpus": gpus[host.name]}) for host in hosts]
@@ -99,9 +108,9 @@ def _drivers(hosts: list[Host]) -> list[str]:
     return sorted({gpu.driver for host in hosts for gpu in host.gpus})
 
 
-def _fleet_findings(hosts: list[Host], faults: dict[str, list[str]]) -> Iterator[Finding]:
+def _fleet_findings(hosts: list[Host], faults: dict[str, list[Fault]]) -> Iterator[Finding]:
     for name in sorted(faults):
-        yield Finding(code="bad-gpu", message=f"{name}: {faults[name][0]}.", next_step=_NEXT_STEP)
+        yield Finding(code="bad-gpu", message=f"{name}: {faults[name][0].message}.", next_step=advice_on(faults[name]))
     without_ecc = [host.name for host in hosts if any(gpu.uncorrected_ecc is None for gpu in host.gpus)]
     if unexplained := [name for name in without_ecc if name not in faults]:
         message = f"ECC is off or hidden on {named(unexplained)}, so memory errors there go unseen."
@@ -139,15 +148,31 @@ def gpu_faults(
     gpus: list[Gpu], expected: int, always_has_ecc: bool = False, earlier: Sequence[Gpu] = ()
 ) -> Iterator[str]:
     """`earlier` is the node's reading before this one."""
-    slowed_before = {gpu.index for gpu in earlier if _SLOWDOWN in gpu.throttled}
+    return (fault.message for fault in _faults(gpus, expected, always_has_ecc, earlier))
+
+
+def _faults(gpus: list[Gpu], expected: int, always_has_ecc: bool, earlier: Sequence[Gpu]) -> Iterator[Fault]:
+    throttled_before = {gpu.index: gpu.throttled for gpu in earlier}
     if len(gpus) < expected:
-        yield f"nvidia-smi lists {count(len(gpus), 'GPU')} of {expected}"
+        yield _needs_a_reboot(f"nvidia-smi lists {count(len(gpus), 'GPU')} of {expected}")
     for gpu in gpus:
         if gpu.errors:
-            yield f"GPU {gpu.index} answers {', '.join(gpu.errors)}"
+            yield _needs_a_reboot(f"GPU {gpu.index} answers {', '.join(gpu.errors)}", gpu.index)
         elif gpu.uncorrected_ecc is None and always_has_ecc:
-            yield f"GPU {gpu.index} gives no count of its ECC errors"
+            yield _needs_a_reboot(f"GPU {gpu.index} gives no count of its ECC errors", gpu.index)
         if gpu.uncorrected_ecc:
-            yield f"GPU {gpu.index} has {count(gpu.uncorrected_ecc, 'uncorrected ECC error')}"
-        if gpu.throttled and (gpu.throttled != [_SLOWDOWN] or gpu.index in slowed_before):
-            yield f"GPU {gpu.index} is throttled: {', '.join(gpu.throttled)}"
+            errors = count(gpu.uncorrected_ecc, "uncorrected ECC error")
+            yield _needs_a_reboot(f"GPU {gpu.index} has {errors}", gpu.index)
+        before = throttled_before.get(gpu.index, [])
+        if gpu.throttled and (gpu.throttled != [_SLOWDOWN] or _SLOWDOWN in before):
+            yield Fault(
+                kind="slow",
+                message=f"GPU {gpu.index} is throttled: {', '.join(gpu.throttled)}",
+                action="retest" if gpu.throttled == [_WARM] and _WARM not in before else "report",
+                gpu=gpu.index,
+                next_step="If it stays throttled, the host's power and cooling need checking.",
+            )
+
+
+def _needs_a_reboot(message: str, gpu: int | None = None) -> Fault:
+    return Fault(kind="gpu", message=message, action="reboot", gpu=gpu)

@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 
+from fabricbench.results.actions import gravest
 from fabricbench.results.model import Host, Node, Result, worst
 from fabricbench.schema.fields import digest
+
+_WHAT_TO_DO = {"action", "action_command", "report_command", "next_step"}
 
 
 def merge(results: Sequence[Result]) -> Result:
@@ -20,20 +23,41 @@ def merge(results: Sequence[Result]) -> Result:
         stamp = max(result.run_id.partition("-")[0] for result in results)
         merged.run_id = f"{stamp}-all-{digest([result.run_id for result in results])[:4]}"
     nodes: dict[str, Node] = {}
-    hosts: dict[str, Host] = {}
     for result, run in zip(results, _distinct_names(results), strict=True):
         label = {"run": result.name}
         merged.findings += [each if each.run else each.model_copy(update=label) for each in result.findings]
         merged.tables += [each if each.run else each.model_copy(update=label) for each in result.tables]
         merged.baseline += result.baseline
         merged.pairs += [each if each.run else each.model_copy(update={"run": run}) for each in result.pairs]
-        hosts |= {host.name: host for host in result.hosts if host.gpus or host.name not in hosts}
+        merged.gpu_tests += [each if each.run else each.model_copy(update={"run": run}) for each in result.gpu_tests]
         # The lines of a result that was merged before name their runs already.
         for node in result.nodes if "runs" in result.context else (_naming(run, each) for each in result.nodes):
             nodes[node.name] = _worse(nodes[node.name], node) if node.name in nodes else node
     merged.nodes = [nodes[name] for name in sorted(nodes)]
-    merged.hosts = list(hosts.values())
+    merged.hosts = _hosts(results)
     return merged
+
+
+def _hosts(results: Sequence[Result]) -> list[Host]:
+    """A name can outlive its machine, so a rejected node's host is the one on which it failed."""
+    hosts: dict[str, Host] = {}
+    at_fault = []
+    for result in results:
+        failed = {node.name for node in result.nodes if node.verdict == "fail"}
+        at_fault += [host for host in result.hosts if host.name in failed]
+    for host in [*(host for result in results for host in result.hosts), *at_fault]:
+        hosts[host.name] = _fuller(hosts[host.name], host) if host.name in hosts else host
+    return list(hosts.values())
+
+
+def _fuller(earlier: Host, later: Host) -> Host:
+    """The later one, with what only the earlier one knows of the same machine."""
+    identities = ((earlier.instance_id, later.instance_id), (earlier.physical_host, later.physical_host))
+    if any(one and other and one != other for one, other in identities):
+        return later
+    gpus = {gpu.index: gpu for gpu in (*earlier.gpus, *later.gpus)}
+    known = {key: value for key, value in later if value}
+    return earlier.model_copy(update=known | {"gpus": [gpus[index] for index in sorted(gpus)]})
 
 
 def _distinct_names(results: Sequence[Result]) -> list[str]:
@@ -48,9 +72,15 @@ def _naming(run: str, node: Node) -> Node:
 
 
 def _worse(earlier: Node, later: Node) -> Node:
-    """A node is accepted only if no run holds anything against it. All but further evidence is the deciding run's."""
+    """A node is accepted only if no run holds anything against it, and the gravest action covers the others."""
     deciding, other = sorted((earlier, later), key=_weight)
-    return deciding.model_copy(update={"evidence": list(dict.fromkeys(deciding.evidence + other.evidence))})
+    acting = deciding if deciding.action == gravest((deciding.action, other.action)) else other
+    united = {
+        "evidence": list(dict.fromkeys(deciding.evidence + other.evidence)),
+        "faults": deciding.faults + [fault for fault in other.faults if fault not in deciding.faults],
+        "not_run": other.not_run | deciding.not_run,
+    }
+    return deciding.model_copy(update=united | acting.model_dump(include=_WHAT_TO_DO))
 
 
 def _weight(node: Node) -> tuple[int, bool]:

@@ -1,10 +1,9 @@
 """Judges what the nodes' sidecars said of their NICs."""
 
+from fabricbench.results.actions import advice_on, rejected
 from fabricbench.results.measurements import SidecarReport
-from fabricbench.results.model import Finding, Node
+from fabricbench.results.model import Fault, Finding, Node
 from fabricbench.units import named
-
-_NEXT_STEP = "Take it out of use, and have that NIC checked. Its sidecar's logs are under pods/."
 
 
 def nic_findings(sidecars: SidecarReport) -> list[Finding]:
@@ -21,7 +20,9 @@ def nic_findings(sidecars: SidecarReport) -> list[Finding]:
             )
         ]
     return [
-        Finding(code="dead-nic", message=f"{name} has a dead NIC.", next_step=_NEXT_STEP, evidence=said)
+        Finding(
+            code="dead-nic", message=f"{name} has a dead NIC.", next_step=advice_on([_dead_nic(said)]), evidence=said
+        )
         for name, said in sorted(dead.items())
     ]
 
@@ -29,8 +30,10 @@ def nic_findings(sidecars: SidecarReport) -> list[Finding]:
 def with_dead_nics(verdicts: list[Node], sidecars: SidecarReport) -> list[Node]:
     """The nodes' verdicts, with every node failed that has a dead NIC, even if its pod seemed lost."""
     dead = sidecars.dead_nics if sidecars.working else {}
-    failed = [
-        Node(name=name, verdict="fail", fault="nic", evidence=[f"has a dead NIC: {said}"], next_step=_NEXT_STEP)
-        for name, said in dead.items()
-    ]
+    failed = [rejected(name, _dead_nic(said)) for name, said in dead.items()]
     return [*(node for node in verdicts if node.name not in dead), *failed]
+
+
+def _dead_nic(said: str) -> Fault:
+    next_step = "Its sidecar's logs are under pods/."
+    return Fault(kind="nic", message=f"has a dead NIC: {said}", action="reboot", next_step=next_step)

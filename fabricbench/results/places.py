@@ -1,17 +1,23 @@
 """How a node is reset, rebooted or reported in each place where nodes run. The commands are printed, never run."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from shlex import quote
 from typing import NamedTuple
 
 from fabricbench.hardware.images import HOST_SHELL
-from fabricbench.results.model import Action
+from fabricbench.hardware.machines import Machine
+from fabricbench.results.model import Action, Host
 
 BUNDLE = "fabricbench report FOLDER --bundle support.zip"
 REPORTING_COSTS = "That stops the VM and erases its local SSDs."
-_RESET = "nvidia-smi --gpu-reset"
+RESET = "nvidia-smi --gpu-reset"
 _GKE_DRIVER = "/home/kubernetes/bin/nvidia"
 _NO_DEVICE_PLUGIN = "gke-no-default-nvidia-gpu-device-plugin"
+
+
+def gke_reboot(node: str) -> str:
+    return f"kubectl label nodes {quote(node)} cloud.google.com/perform-reboot=true"
 
 
 class Step(NamedTuple):
@@ -31,7 +37,7 @@ class Place:
     retest: str = "fabricbench probe"
 
     def reset(self, node: str) -> Step:
-        return Step("reset", f"sudo {_RESET}", "Stop all that uses its GPUs, and reset them")
+        return Step("reset", f"sudo {RESET}", "Stop all that uses its GPUs, and reset them")
 
     def reboot(self, node: str) -> Step:
         return Step("reboot", "sudo reboot", "Reboot it")
@@ -44,10 +50,12 @@ class Place:
 
 @dataclass(frozen=True, kw_only=True)
 class SlurmCluster(Place):
+    retest: str = "pulumi up"
+
     def reset(self, node: str) -> Step:
-        words = "Drain it, reset its GPUs once its jobs have ended, and resume it"
+        words = "Once its jobs have ended, reset its GPUs"
         resume = f"scontrol update NodeName={quote(node)} State=RESUME"
-        return Step("reset", f"{_drain(node)} && ssh -t -- {quote(node)} sudo {_RESET} && {resume}", words)
+        return Step("reset", f"{_drain(node)} && ssh -t -- {quote(node)} sudo {RESET} && {resume}", words)
 
     def reboot(self, node: str) -> Step:
         return Step("reboot", f"scontrol reboot ASAP nextstate=RESUME reason=fabricbench {quote(node)}", "Reboot it")
@@ -59,12 +67,11 @@ class SlurmCluster(Place):
 
 @dataclass(frozen=True, kw_only=True)
 class KubernetesCluster(Place):
-    # Any image that has chroot.
-    shell_image: str = HOST_SHELL
+    retest: str = "pulumi up"
 
     def reset(self, node: str) -> Step:
         words = "Stop all that uses its GPUs, the device plugin too, and reset them"
-        return Step("reset", self.as_root(node, _RESET), words)
+        return Step("reset", self.as_root(node, RESET), words)
 
     def reboot(self, node: str) -> Step:
         command = f"kubectl drain {quote(node)} --ignore-daemonsets && {self.as_root(node, 'systemctl reboot')}"
@@ -72,7 +79,7 @@ class KubernetesCluster(Place):
 
     def as_root(self, node: str, command: str) -> str:
         """Through a privileged pod, since private nodes cannot be reached by SSH."""
-        pod = f"kubectl debug {quote(f'node/{node}')} -it --profile=sysadmin --image={quote(self.shell_image)}"
+        pod = f"kubectl debug {quote(f'node/{node}')} -it --profile=sysadmin --image={HOST_SHELL}"
         return f"{pod} -- chroot /host {command}"
 
 
@@ -84,27 +91,43 @@ class Gke(KubernetesCluster):
     fractional: bool = False
     # Google takes a faulty host's report only for a running, reserved A3 or A4 node.
     takes_reports: bool = False
+    # By node.
+    zones: Mapping[str, str] = field(default_factory=dict)
 
     def reset(self, node: str) -> Step:
         if not self.resets_gpus:
             return self.reboot(node)
         label = f"kubectl label node {quote(node)} --overwrite {_NO_DEVICE_PLUGIN}"
-        reset = self.as_root(node, f"{_GKE_DRIVER}/bin/{_RESET}")
-        # The device plugin holds the GPUs open. It comes back even if the reset fails.
+        reset = self.as_root(node, f"{_GKE_DRIVER}/bin/{RESET}")
+        # The device plugin holds the GPUs open, and takes a while to go. It comes back even if the reset fails.
         words = "Stop the pods that use its GPUs, a DCGM exporter too, and reset the GPUs"
-        return Step("reset", f"{label}=true && {reset}; {label}=false", words)
+        return Step("reset", f"{label}=true && sleep 30 && {reset}; {label}=false", words)
 
     def reboot(self, node: str) -> Step:
         if self.fractional:
             words = "Delete its VM, wait for its pool to recreate it"
-            return Step("reboot", f"gcloud compute instances delete {quote(node)}", words)
-        return Step("reboot", f"kubectl label nodes {quote(node)} cloud.google.com/perform-reboot=true", "Reboot it")
+            zone = f" --zone={quote(self.zones[node])}" if self.zones.get(node) else ""
+            return Step("reboot", f"gcloud compute instances delete {quote(node)}{zone}", words)
+        return Step("reboot", gke_reboot(node), "Reboot it")
 
     def report(self, node: str, reason: str) -> Step:
         if not self.takes_reports:
             return super().report(node, reason)
         command = f"kubectl label node {quote(node)} cloud.google.com/fault-behavior={reason}"
         return Step("report", command, f"Report its host to Google. {REPORTING_COSTS}", reports=True)
+
+
+def kubernetes_place(machine: Machine, hosts: Sequence[Host], reserved: bool) -> KubernetesCluster:
+    # The machine table is Google's, and only GKE gives a node an instance id.
+    if not machine.name and not any(host.instance_id for host in hosts):
+        return KubernetesCluster()
+    a3_or_a4 = bool(machine.transport.rails)
+    return Gke(
+        resets_gpus=a3_or_a4,
+        fractional=machine.fractional,
+        takes_reports=a3_or_a4 and reserved,
+        zones={host.name: host.zone for host in hosts},
+    )
 
 
 def _drain(node: str) -> str:

@@ -9,6 +9,7 @@ from fabricbench.errors import BadInputError
 from fabricbench.hardware.machines import MACHINES
 from fabricbench.results.bandwidth import sweep_mean
 from fabricbench.results.model import SCHEMA, Finding, Record, Result, Severity, Table, worst
+from fabricbench.results.older import add_actions
 from fabricbench.results.zeros import empty_row
 from fabricbench.units import format_size
 
@@ -32,22 +33,35 @@ def saved_result(data: bytearray, schema: object, name: str) -> Result:
     if claimed == "pass":
         result.findings += _objections(result)
     result.verdict = worst([claimed, *(finding.severity for finding in result.findings)])
+    add_actions(result, [result.context, *runs_of(result).values()], _floor_of(result))
     return result
 
 
 def refuse_impossible_figures(result: Result, name: str) -> None:
-    for key in ("tables", "baseline", "nodes", "pairs"):
+    for key in ("tables", "baseline", "nodes", "pairs", "gpu_tests"):
         _check_figures(getattr(result, key), key, name)
 
 
-def _check_figures(records: list[Record], key: str, name: str) -> None:
-    for index, record in enumerate(records):
-        for field, value in vars(record).items():
-            if field == "rows":
-                _check_figures(value, f"{key}[{index}].rows", name)
-            elif isinstance(value, int | float) and not 0 <= value <= LARGEST_FIGURE:
-                where = f"{key}[{index}].{field}"
-                raise BadInputError(f"{name} is damaged: {where} is negative or beyond any measurement. Run it again.")
+def _check_figures(value: object, where: str, name: str) -> None:
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            _check_figures(item, f"{where}[{index}]", name)
+    elif isinstance(value, Record):
+        for field, item in vars(value).items():
+            # Nearly all values are sound figures, and a call for each would be slow.
+            if item is not None and not _is_a_figure(item):
+                _check_figures(item, f"{where}.{field}", name)
+    elif isinstance(value, int | float) and not _is_a_figure(value):
+        raise BadInputError(f"{name} is damaged: {where} is negative or beyond any measurement. Run it again.")
+
+
+def _is_a_figure(value: object) -> bool:
+    return isinstance(value, int | float) and 0 <= value <= LARGEST_FIGURE
+
+
+def _floor_of(result: Result) -> float | None:
+    floor = result.context.get("floor")
+    return floor if _is_a_figure(floor) else None
 
 
 def runs_of(result: Result) -> dict[str, dict[str, Any]]:
@@ -83,6 +97,7 @@ def _contradictions(result: Result) -> Iterator[tuple[Severity, str]]:
     for table in result.tables:
         yield from _in_table(table)
     yield from _in_nodes(result)
+    yield from _in_gpu_tests(result)
     tested = any(node.state == "tested" for node in result.nodes)
     if not tested and not any(table.rows for table in result.tables):
         yield "inconclusive", "it holds no row and no tested node"
@@ -117,6 +132,8 @@ def _in_nodes(result: Result) -> Iterator[tuple[Severity, str]]:
     for node in result.nodes:
         if node.verdict == "fail" or (node.fault and node.verdict == "pass"):
             yield "fail", f"node {node.name} failed"
+        elif node.faults or node.action not in ("none", "retest"):
+            yield "fail", f"node {node.name} has a fault"
         elif node.state != "tested":
             continue  # A pool may pass without nodes that never came.
         elif node.verdict == "inconclusive":
@@ -126,3 +143,14 @@ def _in_nodes(result: Result) -> Iterator[tuple[Severity, str]]:
     for pair in result.pairs:
         if pair.outcome == "wrong":
             yield "fail", f"{' and '.join(pair.nodes)} gave wrong values"
+
+
+def _in_gpu_tests(result: Result) -> Iterator[tuple[Severity, str]]:
+    for test in result.gpu_tests:
+        subject = f"GPU {test.index} of {test.node}"
+        if test.verdict == "fail":
+            yield "fail", f"{subject} failed"
+        elif test.verdict == "inconclusive":
+            yield "inconclusive", f"{subject} is undecided"
+        elif under := [figure.check for figure in test.figures if figure.bar and figure.value < figure.bar]:
+            yield "fail", f"{subject} is under its bar in {under[0]}"

@@ -5,12 +5,14 @@ import tomllib
 from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from fabricbench.results.model import Finding, Severity
+from fabricbench.results.actions import advice_on_a_line
+from fabricbench.results.model import Action, Finding, Severity
+from fabricbench.results.xid_lines import xid_family
 
 # A line takes the first entry that it matches, so the particular comes before the general.
-_FAMILIES = ("cloud", "host", "cuda", "google", "rdma", "nccl", "mpi", "schedulers", "general")
+_FAMILIES = ("cloud", "host", "xids", "cuda", "google", "rdma", "nccl", "mpi", "schedulers", "general")
 # Matching costs no more on a longer line.
 _MAX_SEARCHED = 2000
 
@@ -38,6 +40,8 @@ class Signature(NamedTuple):
     trailing: bool = False
     # Only a program that uses the GPUs or the fabric says it.
     fabric: bool = False
+    # What a GPU's fault calls for on its node. The next step begins with it.
+    action: Action = "none"
 
     def finding(self, line: int | None, evidence: str) -> Finding:
         return Finding(
@@ -58,13 +62,20 @@ class Entry(NamedTuple):
     examples: tuple[str, ...]
 
 
+def _family(name: str) -> dict[str, Any]:
+    if name == "xids":
+        return xid_family()
+    return tomllib.loads(files(__package__).joinpath("known_lines", f"{name}.toml").read_text("utf-8"))
+
+
 def _entries() -> Iterator[Entry]:
     wording: dict[str, dict[str, str]] = {}
-    for name in _FAMILIES:
-        family = tomllib.loads(files(__package__).joinpath("known_lines", f"{name}.toml").read_text("utf-8"))
+    for family in map(_family, _FAMILIES):
         for entry in family["entry"]:
             patterns, examples = tuple(entry.pop("patterns")), tuple(entry.pop("examples"))
             source = entry.pop("source", family["source"])
+            if "action" in entry:
+                entry["next_step"] = advice_on_a_line(entry["action"], entry.get("next_step", ""))
             defaults = {"lasts": entry.get("stops", False), "fabric": family.get("fabric", False)}
             defaults |= wording.get(entry["code"], {})
             general = entry.get("role", "cause") not in ("cause", "symptom")

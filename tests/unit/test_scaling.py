@@ -249,3 +249,10 @@ def test_sizes_that_were_slow_only_once_are_no_failure(searched, sizes):
 def test_the_search_stays_within_the_run_s_time_limit(searched):
     result = searched(Fabric(2, 4, slow_nodes=[1], timeout="59s"))
     assert result.verdict == "fail" and "no-culprit" in codes(result) and "parts" not in result.context
+
+
+def test_the_node_that_a_search_names_has_its_figure_and_action(searched):
+    (node,) = searched(Fabric(16, 8, slow_nodes=[9])).nodes
+    figure = node.faults[0].figure
+    assert (node.action, figure.check, figure.value) == ("report", "busbw", node.busbw) and node.action_command
+    assert figure.value < figure.bar < figure.fleet

@@ -12,4 +12,4 @@ def record_gpus(recorder: Recorder, events: list[Event], moment: str) -> dict[st
     result.hosts = gpus.hosts
     result.findings += [finding for finding in gpus.findings if finding.code == "gpus-not-read"]
     result.context.setdefault("versions", {}).update(gpus.versions)
-    return gpus.faults
+    return {name: [fault.message for fault in faults] for name, faults in gpus.faults.items()}
