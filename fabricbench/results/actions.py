@@ -87,11 +87,11 @@ def _what_to_do(node: Node, place: Place) -> dict[str, str]:
     action = action_of(node)
     if action == "none":
         return {"action": action, "action_command": "", "report_command": ""}
+    particulars = [fault.next_step for fault in node.faults]
     if action == "retest":
-        next_step = node.next_step or "Test it again."
+        next_step = node.next_step or sentences("Test it again.", *particulars)
         return {"action": action, "action_command": place.retest, "report_command": "", "next_step": next_step}
     report = place.report(node.name, _reason(node))
-    particulars = [fault.next_step for fault in node.faults]
     if action == "report":
         step, next_step = report, sentences(report.words, *particulars)
     else:

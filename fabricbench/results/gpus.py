@@ -44,15 +44,23 @@ class Inspection:
         by_name = {node.name: node for node in nodes}
         for name, faults in self.faults.items():
             node = by_name.get(name) or Node(name=name, verdict="fail")
+            together = faults + _explained(node.faults, faults)
             failed = {
                 "verdict": "fail",
                 "fault": node.fault or "gpu",
-                "faults": faults + node.faults,
+                "faults": together,
                 "evidence": [fault.message for fault in faults] + node.evidence,
-                "next_step": advice_on(faults + node.faults),
+                "next_step": advice_on(together),
             }
             by_name[name] = node.model_copy(update=failed)
         return list(by_name.values())
+
+
+def _explained(symptoms: list[Fault], found: list[Fault]) -> list[Fault]:
+    """An ECC error or a lost GPU can make a node slow or wrong, and is no reason to report its host."""
+    if all(fault.action != "reboot" for fault in found):
+        return symptoms
+    return [symptom.model_copy(update={"action": "reboot"}) for symptom in symptoms]
 
 
 def inspect(hosts: list[Host], readings: Mapping[str, GpuReadings], machine: Machine) -> Inspection:

@@ -234,3 +234,10 @@ def test_a_saved_pass_is_held_to_its_own_gpu_tests_and_faults(fields, verdict):
 def test_an_impossible_figure_in_the_new_keys_is_refused(fields, where):
     with pytest.raises(BadInputError, match=where):
         read(**fields)
+
+
+def test_a_slow_node_with_an_ecc_error_is_rebooted_first():
+    csv = "".join(f"{index}, H100, s, u, 580, {int(index == 3)}, 0x0\n" for index in range(8))
+    found = inspect([Host(name="a")], {"after": GpuReadings(events=[{"node": "a", "csv": csv}])}, MEGA.machine)
+    (node,) = with_actions(RESERVED, found.applied_to([rejected("a", SLOW)]))
+    assert (node.action_command, [fault.kind for fault in node.faults]) == (REBOOT, ["gpu", "slow"])
