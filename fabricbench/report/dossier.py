@@ -16,7 +16,7 @@ from fabricbench.results.saved import runs_of
 _CONTEXT_KEYS = ("fabricbench", "machine", "launcher", "versions", "images", "floor")
 _SETTINGS = (
     *("kind", "collective", "collectives", "minBytes", "maxBytes", "iters", "warmupIters", "repeats", "gpusPerNode"),
-    *("minBusbw", "pairing", "seed", "scaling", "seconds", "dcgm"),
+    *("minBusbw", "pairing", "seed", "scaling", "duration", "dcgm", "floors", "maxSlowdown"),
 )
 _TIMES = ("measured_from", "measured_until")
 _LAST_TIME = 1 << 32
@@ -107,8 +107,16 @@ class Dossier:
             option = shlex.quote(f"--stack={stack}")
             commands["In the stack's project"] = f"pulumi config set rerun $(date +%s) {option} && pulumi up {option}"
         if self._tests or not stack:
-            commands["On the node itself"] = "fabricbench probe | fabricbench report -"
+            commands["On the node itself"] = f"{shlex.join(self._probe())} | fabricbench report -"
         return commands
+
+    def _probe(self) -> Iterator[str]:
+        yield from ("fabricbench", "probe")
+        run = self._tests[0].run if self._tests else ""
+        context = runs_in(self._result).get(run, self._result.context)
+        for option, key in (("--seconds", "duration"), ("--dcgm", "dcgm")):
+            if value := number_at(context, "settings", key):
+                yield from (option, f"{value:g}")
 
 
 def _chosen(context: dict[str, Any]) -> dict[str, Any]:

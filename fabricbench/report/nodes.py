@@ -5,11 +5,12 @@ from typing import NamedTuple, get_args
 
 from fabricbench.report.grids import amount, number_at
 from fabricbench.results.model import Action, Fault, Figure, Finding, Host, Node, Result
+from fabricbench.results.places import REPORTING_COSTS
 from fabricbench.results.saved import runs_of
 from fabricbench.units import count, named
 
 _DECISIONS = {"pass": "accept", "fail": "reject", "inconclusive": "undecided"}
-_IF_IT_RETURNS = "If it fails again, report the host while its VM is alive. That stops the VM and erases its disks."
+_IF_IT_RETURNS = f"If it fails again, report its host. {REPORTING_COSTS}"
 
 
 class Defect(NamedTuple):
@@ -28,7 +29,8 @@ class Defect(NamedTuple):
 
     @property
     def measure(self) -> str:
-        if not (figure := self.figure):
+        """Empty where the message gives the figure against its bar already."""
+        if not (figure := self.figure) or "against a bar of" in self.message:
             return ""
         bar = f" against a bar of {amount(figure.bar)}" if figure.bar else ""
         fleet = f", fleet median {amount(figure.fleet)}" if figure.fleet else ""
@@ -63,10 +65,13 @@ class Rejection(NamedTuple):
     @property
     def steps(self) -> list[Step]:
         node = self.node
-        steps = [Step(node.next_step, node.action_command)]
-        if node.report_command and node.action != "report":
-            steps.append(Step(_IF_IT_RETURNS, node.report_command))
-        return steps
+        first = Step(node.next_step, node.action_command)
+        if not node.report_command or REPORTING_COSTS in node.next_step:
+            return [first]
+        # Earlier releases gave every rejected node this command, and did not say what it costs.
+        if node.action == "report":
+            return [Step(f"{node.next_step} Report its host. {REPORTING_COSTS}", node.report_command)]
+        return [first, Step(_IF_IT_RETURNS, node.report_command)]
 
     def worst_defects(self, most: int) -> list[Defect]:
         if more := len(self.defects[most:]):
@@ -139,9 +144,9 @@ def rejections(result: Result) -> list[Rejection]:
 def _defects(result: Result, node: Node, host: Host) -> list[Defect]:
     if not node.faults:
         return [Defect("".join(node.evidence[:1]), figure=_speed_of(result, node))]
-    serials = {gpu.index: gpu.serial for gpu in host.gpus}
+    serials: dict[int | None, str] = {gpu.index: gpu.serial for gpu in host.gpus}
     return [
-        Defect(fault.message, fault.gpu, "" if fault.gpu is None else serials.get(fault.gpu, ""), fault.figure)
+        Defect(fault.message, fault.gpu, serials.get(fault.gpu, ""), fault.figure)
         for fault in sorted(node.faults, key=_weight)
     ]
 
@@ -154,9 +159,8 @@ def _speed_of(result: Result, node: Node) -> Figure | None:
     """Earlier releases saved a slow node's figure with the node, and the bar with its run."""
     if node.fault != "slow" or node.busbw is None:
         return None
-    why = "".join(node.evidence[:1])
-    context = next((run for name, run in runs_of(result).items() if why.startswith(f"{name}: ")), result.context)
-    return Figure(check="busbw", value=node.busbw, unit="GB/s", bar=number_at(context, "floor"))
+    floors = {number_at(context, "floor") for context in (result.context, *runs_of(result).values())} - {None}
+    return Figure(check="busbw", value=node.busbw, unit="GB/s", bar=floors.pop() if len(floors) == 1 else None)
 
 
 def undecided(result: Result) -> list[Undecided]:

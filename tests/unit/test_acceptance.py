@@ -114,7 +114,7 @@ def test_a_merged_result_of_an_earlier_release_shows_the_figure_against_its_run_
     slow = Node(name="n0", verdict="fail", fault="slow", busbw=80, evidence=["is slow"], report_command="kubectl x")
     health = Result(name="health", nodes=[slow], hosts=[Host(name="n0", physical_host="h9")], context={"floor": 150})
     text = to_terminal(merge([health, Result(name="sweep")]))
-    assert all(part in text for part in ("h9", "busbw 80 GB/s against a bar of 150", "erases its disks", "kubectl x"))
+    assert all(part in text for part in ("h9", "busbw 80 GB/s against a bar of 150", "erases its local", "kubectl x"))
 
 
 def test_a_finding_is_left_out_only_if_it_repeats_a_rejection():
