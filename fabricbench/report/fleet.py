@@ -10,7 +10,7 @@ from fabricbench.results.model import Figure, GpuTest, Result
 from fabricbench.units import count, named
 
 # These two tell most about a GPU, and more would not fit a terminal.
-_LISTED_CHECKS = ("matmul", "memory")
+_LISTED_CHECKS = {"matmul": "matmul TFLOPS", "memory": "memory GB/s"}
 _MAX_ACCEPTED_LISTED = 64
 _MAX_REASONS = 20
 
@@ -90,22 +90,20 @@ def _where(names: tuple[str, ...], total: int) -> str:
 def accepted_grids(result: Result) -> list[Grid]:
     """None or one. A long list would push all else off the screen."""
     nodes = [node for node in result.nodes if node.verdict == "pass"]
-    if not nodes:
+    if not 0 < len(nodes) <= _MAX_ACCEPTED_LISTED:
         return []
-    title = f"Accepted: {count(len(nodes), 'node')}"
-    if len(nodes) > _MAX_ACCEPTED_LISTED:
-        return [Grid(title, ["nodes", "see"], [[str(len(nodes)), "the CSV, JSON or page"]], numeric=False)]
     hosts, lowest = hosts_of(result), lowest_by_node(result)
     columns = {
         "node": [node.name for node in nodes],
         "physical host": [hosts[node.name].physical_host for node in nodes],
-        "GB/s": [figure(node.busbw) for node in nodes],
+        "busbw GB/s": [figure(node.busbw) for node in nodes],
     }
-    for check in _LISTED_CHECKS:
+    for check, heading in _LISTED_CHECKS.items():
         figures = [lowest[node.name].get(check) for node in nodes]
-        columns[check] = [amount(each.value) if each else "" for each in figures]
+        columns[heading] = [amount(each.value) if each else "" for each in figures]
     columns["tested"] = ["earlier" if node.state == "skipped" else "" for node in nodes]
     columns = {name: cells for name, cells in columns.items() if name == "node" or any(cells)}
+    title = f"Accepted: {count(len(nodes), 'node')}"
     title += ", each with its slowest GPU's figures" if result.gpu_tests else ""
     title += " (CPU figures)" if result.cpu_figures else ""
     return [Grid(title, list(columns), [list(row) for row in zip(*columns.values(), strict=True)], numeric=False)]

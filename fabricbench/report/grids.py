@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from fabricbench.results.baseline import counterpart
 from fabricbench.results.model import Finding, Result, Table
-from fabricbench.results.saved import LARGEST_FIGURE
+from fabricbench.results.saved import LARGEST_FIGURE, runs_of
 from fabricbench.results.series import UNITS, Series, series_of
 from fabricbench.units import count, format_duration, format_size
 
@@ -57,6 +57,14 @@ def number_at(context: object, *keys: str) -> float | None:
     for key in keys:
         context = context.get(key) if isinstance(context, dict) else None
     return context if isinstance(context, int | float) and 0 <= context <= LARGEST_FIGURE else None
+
+
+def pair_floor(result: Result, run: str) -> float | None:
+    """The pass mark for that run's pairs. Version 1.0 did not say which run a merged pair is from."""
+    runs = runs_of(result)
+    contexts = [runs[run]] if run in runs else [result.context, *runs.values()]
+    floors = {number_at(context, "floor") for context in contexts} - {None}
+    return floors.pop() if len(floors) == 1 else None
 
 
 def caption(result: Result) -> str:

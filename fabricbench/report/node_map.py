@@ -7,7 +7,7 @@ from fabricbench.report.nodes import decision, hosts_of
 from fabricbench.results.model import GpuTest, Host, Node, Result, worst
 
 _MARKS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "untested": ""}
-_LONGEST_LABEL = 26
+_LONGEST_LABEL = 22
 _OF_THE_WHOLE_NODE = "training"
 # More than any machine has. A damaged result must not make a row without end.
 _MAX_GPUS = 16

@@ -3,10 +3,9 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple, get_args
 
-from fabricbench.report.grids import amount, number_at
+from fabricbench.report.grids import amount, pair_floor
 from fabricbench.results.model import Action, Fault, Figure, Finding, Host, Node, Result
 from fabricbench.results.places import REPORTING_COSTS
-from fabricbench.results.saved import runs_of
 from fabricbench.units import count, named
 
 _DECISIONS = {"pass": "accept", "fail": "reject", "inconclusive": "undecided"}
@@ -142,12 +141,10 @@ def rejections(result: Result) -> list[Rejection]:
 
 
 def _defects(result: Result, node: Node, host: Host) -> list[Defect]:
-    if not node.faults:
-        return [Defect("".join(node.evidence[:1]), figure=_speed_of(result, node))]
     serials: dict[int | None, str] = {gpu.index: gpu.serial for gpu in host.gpus}
     return [
-        Defect(fault.message, fault.gpu, serials.get(fault.gpu, ""), fault.figure)
-        for fault in sorted(node.faults, key=_weight)
+        Defect(fault.message, fault.gpu, serials.get(fault.gpu, ""), _with_bar(result, node, fault.figure))
+        for fault in sorted(node.faults, key=_weight) or [_only_fault(node)]
     ]
 
 
@@ -155,12 +152,20 @@ def _weight(fault: Fault) -> tuple[int, bool]:
     return -get_args(Action).index(fault.action), fault.figure is None
 
 
-def _speed_of(result: Result, node: Node) -> Figure | None:
-    """Earlier releases saved a slow node's figure with the node, and the bar with its run."""
-    if node.fault != "slow" or node.busbw is None:
-        return None
-    floors = {number_at(context, "floor") for context in (result.context, *runs_of(result).values())} - {None}
-    return Figure(check="busbw", value=node.busbw, unit="GB/s", bar=floors.pop() if len(floors) == 1 else None)
+def _only_fault(node: Node) -> Fault:
+    """A stack's state may hold a result of a release that kept no faults."""
+    fault = Fault(kind=node.fault, message="".join(node.evidence[:1]), action=node.action)
+    if node.fault == "slow" and node.busbw is not None:
+        fault.figure = Figure(check="busbw", value=node.busbw, unit="GB/s")
+    return fault
+
+
+def _with_bar(result: Result, node: Node, figure: Figure | None) -> Figure | None:
+    """Earlier releases kept the bar of a pair test with its run."""
+    if not figure or figure.bar or figure.check != "busbw":
+        return figure
+    runs = {pair.run for pair in result.pairs if pair.outcome == "slow" and node.name in pair.nodes}
+    return figure.model_copy(update={"bar": pair_floor(result, runs.pop())}) if len(runs) == 1 else figure
 
 
 def undecided(result: Result) -> list[Undecided]:

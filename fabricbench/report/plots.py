@@ -13,11 +13,10 @@ from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, PercentFor
 
 from fabricbench.hardware.machines import MACHINES
 from fabricbench.report.fleet import Like, figures_by_like
-from fabricbench.report.grids import number_at, printable, shown_series
+from fabricbench.report.grids import pair_floor, printable, shown_series
 from fabricbench.results.baseline import counterpart
 from fabricbench.results.model import Figure as Speed
 from fabricbench.results.model import Pair, Result
-from fabricbench.results.saved import runs_of
 from fabricbench.results.series import Metric, Series
 from fabricbench.units import count, format_size
 
@@ -78,7 +77,7 @@ def _figures(result: Result) -> Iterator[tuple[str, Figure]]:
         if pair.rail is None:
             runs[pair.run].append(pair)
     for run, pairs in list(runs.items())[:_MAX_PLOTS]:
-        floor = number_at(runs_of(result).get(run, result.context), "floor")
+        floor = pair_floor(result, run)
         yield f"{run}: pairs, round by round" if run else "Pairs, round by round", _pairs(pairs, floor)
     groups: dict[str, list[Series]] = {}
     for series in shown_series(result.tables):

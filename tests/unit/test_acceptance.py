@@ -113,6 +113,7 @@ def test_the_fault_that_decides_the_action_is_named_first():
 def test_a_merged_result_of_an_earlier_release_shows_the_figure_against_its_run_s_floor():
     slow = Node(name="n0", verdict="fail", fault="slow", busbw=80, evidence=["is slow"], report_command="kubectl x")
     health = Result(name="health", nodes=[slow], hosts=[Host(name="n0", physical_host="h9")], context={"floor": 150})
+    health.pairs = [Pair(round=1, nodes=("n0", "n1"), outcome="slow", busbw=80)]
     text = to_terminal(merge([health, Result(name="sweep")]))
     assert all(part in text for part in ("h9", "busbw 80 GB/s against a bar of 150", "erases its local", "kubectl x"))
 
