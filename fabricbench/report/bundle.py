@@ -21,7 +21,6 @@ from fabricbench.results.model import Result
 from fabricbench.schema.fields import digest
 from fabricbench.units import count, named
 
-_FILES_OF_A_RUN = (RESULT_FILE, "measurements.json")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._+-]{0,199}")
 # Shorter values, such as INFO or eth0, are words that any log has.
 _SHORTEST_HIDDEN = 8
@@ -59,11 +58,11 @@ def bundle_of(result: Result, sources: list[str]) -> Bundle:
 def _gather(evidence: Evidence, result: Result, sources: list[str]) -> None:
     folders = {}
     for number, source in enumerate(sources, 1):
-        if (file := file_of(source)).name in _FILES_OF_A_RUN:
+        if (file := file_of(source)).name == RESULT_FILE:
             folder = Path(os.path.realpath(file.parent))
             folders[folder] = folder.name
         elif source != "-" and file.is_file() and not result.run_id:
-            evidence.take_log(file, (f"{number}-{file.name}",))
+            evidence.take_log(file, (f"{number}-{file.name.removesuffix('.gz')}",))
     # The runs of a stack are saved beside its merged result, each in a folder named by its id.
     parents, given = {folder.parent for folder in folders}, set(folders.values())
     for run in runs_in(result).values():

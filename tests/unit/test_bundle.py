@@ -1,5 +1,6 @@
 """`fabricbench report --bundle`: what goes to a support case, and what must stay behind."""
 
+import gzip
 import json
 import os
 import zipfile
@@ -10,6 +11,7 @@ import pytest
 from conftest import mega, settings_of
 from fake_cluster import FakeClock, FakeCluster
 from judged_fleets import gpu_result, name_of
+from probe_logs import probe_log
 
 from fabricbench.cli import main
 from fabricbench.collect.collector import collect
@@ -75,6 +77,23 @@ def test_a_gpu_run_gives_the_node_s_identity_figures_own_lines_and_command(gpus,
     assert json.loads(files[f"{folder}/node.json"])["gpu_tests"][3]["figures"][0]["value"] == 325
     said = capsys.readouterr()
     assert said.out.splitlines()[-1].startswith("Verdict: fail") and "1 rejected node" in said.err
+
+
+def test_the_probe_s_own_log_gives_a_bundle_whose_lines_can_be_judged_again():
+    weak = {(3, "matmul"): 0.5}
+    passes = [probe_log("a"), probe_log("b"), probe_log("c", slow=weak), probe_log("c", slow=weak, seed=1)]
+    Path("probe.log.gz").write_bytes(gzip.compress(b"".join(passes)))
+    files = bundled("probe.log.gz")
+    assert files["nodes/c/logs/1-probe.log"].encode() == b"".join(passes[2:]) and len(files) == 4
+    summary = files["nodes/c/summary.txt"]
+    assert all(part in summary for part in ("measured_from: 2027-01-15", "driver 580", "fabricbench probe | "))
+
+
+def test_the_command_that_repeats_a_probe_has_the_run_s_settings():
+    result = gpu_result(2, weak={0})
+    result.context["settings"] = {"duration": 120, "dcgm": 2}
+    Path("result.json").write_text(result.to_json())
+    assert "fabricbench probe --seconds 120 --dcgm 2 |" in bundled(".")[f"nodes/{name_of(0)}/summary.txt"]
 
 
 def test_a_health_check_gives_the_node_s_rounds_sidecar_and_readings(health):
