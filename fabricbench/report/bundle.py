@@ -38,7 +38,8 @@ def bundle_of(result: Result, sources: list[str]) -> Bundle:
     evidence = Evidence([each.node.name for each in rejected])
     if rejected:
         _gather(evidence, result, sources)
-    files, index = {}, []
+    files: dict[str, str] = {}
+    index = []
     for rejection in rejected:
         name, dossier = rejection.node.name, Dossier(result, rejection, fleet)
         logs = {"/".join(["logs", *map(_file_name, parts)]): lines for parts, lines in evidence.logs[name].items()}

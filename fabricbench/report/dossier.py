@@ -24,7 +24,7 @@ _LAST_TIME = 1 << 32
 
 def runs_in(result: Result) -> dict[str, dict[str, Any]]:
     """The context of each run, by name. A merged result may hold results that were merged before."""
-    runs = {}
+    runs: dict[str, dict[str, Any]] = {}
     for name, context in runs_of(result).items():
         runs |= runs_in(Result(name=name, run_id=str(context.get("run_id", "")), context=context))
     return runs or {result.name or "run": {"run_id": result.run_id, **result.context}}
