@@ -11,10 +11,11 @@ from fabricbench.results.baseline import judge_against
 from fabricbench.results.files import open_result
 from fabricbench.results.merge import merge
 from fabricbench.results.model import Finding, Result, Table, worst
+from fabricbench.results.probes.by_hand import Probed, judge_by_hand
 
 
 def judge_files(files: list[str], machine: Machine | None, baseline: str | None) -> Result:
-    results = [_opened(file, machine) for file in files]
+    files, results = _probes_together(files, [_opened(file, machine) for file in files], machine)
     earlier = _baseline(baseline) if baseline else []
     if earlier:
         _compare(results, earlier)
@@ -30,6 +31,18 @@ def judge_files(files: list[str], machine: Machine | None, baseline: str | None)
 
 def _opened(file: str, machine: Machine | None) -> Result:
     return judge_again(Path(file)) if Path(file).name == MEASUREMENTS_FILE else open_result(file, machine)
+
+
+def _probes_together(
+    files: list[str], results: list[Result], machine: Machine | None
+) -> tuple[list[str], list[Result]]:
+    """The probe's logs are one run, so that each machine's GPUs are held against the others'."""
+    probed = [result for result in results if isinstance(result, Probed)]
+    if len(probed) < 2:
+        return files, results
+    others = [(file, result) for file, result in zip(files, results, strict=True) if not isinstance(result, Probed)]
+    together = judge_by_hand([each for result in probed for each in result.passes], machine)
+    return ["probe", *(file for file, _ in others)], [together, *(result for _, result in others)]
 
 
 def _baseline(file: str) -> list[Table]:

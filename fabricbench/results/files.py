@@ -23,8 +23,8 @@ from fabricbench.results.merge import merge
 from fabricbench.results.model import Finding, Result, Table
 from fabricbench.results.nccl_json import from_nccl_json
 from fabricbench.results.parse import Log, parse
+from fabricbench.results.probes.by_hand import judge_by_hand
 from fabricbench.results.probes.passes import PROBE_BEGINS, read_passes
-from fabricbench.results.probes.verdicts import judge_by_hand
 from fabricbench.results.runtime_logs import is_runtime_log, unwrapped
 from fabricbench.results.saved import refuse_impossible_figures, saved_result
 from fabricbench.units import KIB, MIB

@@ -78,11 +78,13 @@ class Case:
 
     def weigh_speeds(self, speeds: list[Speed]) -> None:
         self.speeds = speeds
+        if not (self.doubts or self.faults or any(speed.figure.check == "matmul" for speed in speeds)):
+            self.doubts.append(Doubt("not-run", "no GPU's matrix multiply was measured"))
         for speed in to_blame(speeds):
             if speed.standing == "slow":
                 self._add(self._slow(speed))
             else:
-                self.doubts.append(Doubt("measure-again", f"{speed}, in one measurement", speed.gpu))
+                self.doubts.append(Doubt("measure-again", f"in one measurement, {speed}", speed.gpu))
                 self.is_suspect = True
         for speed in speeds:
             if speed.standing == "recovered":

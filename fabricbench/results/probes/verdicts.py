@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from fabricbench.hardware.machines import Machine
-from fabricbench.results.actions import with_actions_by_hand
 from fabricbench.results.model import Finding, Host, Result
 from fabricbench.results.probes.case import Case
 from fabricbench.results.probes.corruption import find_corruption
@@ -45,14 +43,6 @@ def judge_passes(passes: Sequence[Pass], expected: Expected, xids: Mapping[str, 
         cpu_figures=any(device.model == _CPU_STAND_IN for each in passes for device in each.devices),
         context={"versions": _versions(cases), **_times(passes)},
     ).settle()
-
-
-def judge_by_hand(passes: Sequence[Pass], machine: Machine | None) -> Result:
-    """For a log that comes with no run's settings."""
-    expected = Expected(machine.gpus, always_has_ecc=machine.always_has_ecc) if machine else Expected()
-    result = judge_passes(passes, expected)
-    result.nodes = with_actions_by_hand(result.nodes)
-    return result
 
 
 def to_measure_again(passes: Sequence[Pass], expected: Expected) -> list[str]:
