@@ -169,7 +169,7 @@ class Pass:
             self._say_reading(moment, tool, text, error)
 
     def _say_reading(self, moment: str, tool: str, text: str, error: str) -> None:
-        self._say("reading", moment=moment, tool=tool, error=_short(error))
+        self._say("reading", moment=moment, tool=tool, error=_short(error), length=len(text))
         for piece in _pieces(text):
             self._say("continued", text=piece)
 

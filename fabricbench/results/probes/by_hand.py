@@ -34,6 +34,5 @@ def _refuse_namesakes(passes: Sequence[Pass]) -> None:
     for each in passes:
         uuids = {device.uuid for device in each.devices if device.uuid}
         if uuids and uuids.isdisjoint(known.setdefault(each.node, uuids)):
-            raise BadInputError(
-                f"Two passes name the node {each.node[:80]!r} and share no GPU. Give each its own name with the probe's --node."
-            )
+            name = each.node[:80]
+            raise BadInputError(f"Two passes name the node {name} and share no GPU. Probe each with its own --node.")

@@ -48,6 +48,8 @@ class Reading(Record):
     text: str = ""
     # It failed, or is not there.
     error: str = ""
+    # Of the text, which comes in pieces.
+    length: int | None = None
 
 
 class Pass(Record):
@@ -108,6 +110,9 @@ def read_passes(lines: Iterable[Line], name: str) -> list[Pass]:
         except (ValidationError, KeyError):
             # The count at the pass's end shows that a line was lost.
             continue
+    for each in passes:
+        # Half of a table would read as GPUs that are missing.
+        each.readings = [reading for reading in each.readings if reading.length in (None, len(reading.text))]
     return passes
 
 
