@@ -84,7 +84,7 @@ def _by_form(chunks: Iterator[bytes], name: str, machine: Machine | None, on_cut
     elif _OUR_JSON.match(start) and not _OTHER_JSON_LINE.match(start):
         return _from_json(chunks, name, machine)
     if PROBE_BEGINS in start:
-        return judge_by_hand(read_passes(lines_of(chunks, name), name), machine)
+        return judge_by_hand(read_passes((line.text for line in lines_of(chunks, name)), name), machine)
     return _from_log(parse(lines_of(chunks, name), name), name, machine)
 
 

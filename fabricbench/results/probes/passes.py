@@ -7,7 +7,6 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from fabricbench.errors import BadInputError
-from fabricbench.results.lines import Line, lines_of
 from fabricbench.results.model import Record
 from fabricbench.runner.transcript import MARKER
 from fabricbench.units import MIB
@@ -85,19 +84,20 @@ class Pass(Record):
 
 
 def passes_in(log: bytes) -> list[Pass]:
-    return read_passes(lines_of(iter([log]), "The log"), "The log")
+    """For a collector's own log, which needs no cleaning."""
+    return read_passes(log.decode(errors="replace").split("\n"), "The log")
 
 
-def read_passes(lines: Iterable[Line], name: str) -> list[Pass]:
+def read_passes(lines: Iterable[str], name: str) -> list[Pass]:
     passes: list[Pass] = []
     open_passes: dict[str, tuple[Pass, list[str]]] = {}
     size = 0
     for line in lines:
-        if MARKER not in line.text:
+        if MARKER not in line:
             continue
-        if (size := size + len(line.text)) > MAX_BYTES:
+        if (size := size + len(line)) > MAX_BYTES:
             raise BadInputError(f"{name} is over the limit of 256 MiB for the probe's output. Split it by node.")
-        event = _event_in(line.text)
+        event = _event_in(line)
         kind, node = event.pop("event", None), event.get("node")
         if not isinstance(node, str):
             continue
