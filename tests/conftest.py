@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -74,6 +75,12 @@ def shared(name):
     if not (SHARED / name).exists():
         pytest.skip(f"needs {name} under FABRICBENCH_SHARED: it is other people's data")
     return SHARED / name
+
+
+def typed_parts_of_gcp():
+    """The patterns for the only modules of Google's SDK that mypy reads."""
+    overrides = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["mypy"]["overrides"]
+    return next(each["module"] for each in overrides if "pulumi_gcp" in each["module"])
 
 
 def config_of(zone="us-central1-b", **keys):

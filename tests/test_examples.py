@@ -8,7 +8,7 @@ import sys
 import zipfile
 
 import pytest
-from conftest import ROOT, Stage, config_of, mega
+from conftest import ROOT, Stage, config_of, mega, typed_parts_of_gcp
 
 from fabricbench.rehearsal import layout
 
@@ -49,7 +49,12 @@ def test_the_wheel_has_every_component_and_says_that_it_is_typed(installed):
 
 
 def test_the_examples_pass_strict_mypy_and_a_wrong_argument_does_not(installed):
-    mypy = ("-m", "mypy", "--strict", "--config-file=", f"--cache-dir={installed.parent / 'cache'}")
+    # Nothing of our own configuration, except that it leaves out the services that nothing here uses.
+    (config := installed.parent / "mypy.ini").write_text(
+        "[mypy]\n[mypy-pulumi_gcp.*]\nfollow_imports = skip\n"
+        f"[mypy-{','.join(typed_parts_of_gcp())}]\nfollow_imports = normal\n"
+    )
+    mypy = ("-m", "mypy", "--strict", f"--config-file={config}", f"--cache-dir={installed.parent / 'cache'}")
     for example in sorted(EXAMPLES.glob("*/__main__.py")):
         assert b"Success" in python(installed, *mypy, example)
     with pytest.raises(AssertionError, match='Extra key "max_byte"'):

@@ -13,7 +13,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, cannot_run, fabricbench
+from conftest import ROOT, cannot_run, fabricbench, typed_parts_of_gcp
 from packaging.requirements import Requirement
 
 from fabricbench.errors import BadInputError, EnvironmentFailedError
@@ -109,6 +109,16 @@ def test_every_import_is_of_something_that_the_requirements_name():
             names = (module, f"{module}.{first}")
             files = {site / (name.replace(".", "/") + end) for name in names for end in (".py", "/__init__.py")}
             assert files & theirs, module
+
+
+def test_mypy_reads_each_of_google_s_services_that_we_use():
+    sources = [
+        file for name in ("fabricbench", "components", "stacks", "examples") for file in ROOT.glob(f"{name}/**/*.py")
+    ]
+    used = re.findall(
+        r"(?:(?<![.\w])gcp\.|pulumi_gcp\.|from pulumi_gcp import )(\w+)", "".join(map(Path.read_text, sources))
+    )
+    assert {f"pulumi_gcp.{name.lower()}.*" for name in used} == {each for each in typed_parts_of_gcp() if "*" in each}
 
 
 def test_the_workflows_pass_actionlint():
