@@ -9,9 +9,14 @@ config:
       capacity: reservation
       reservation: my-block
   fabricbench:runs:
+    - name: gpus
+      kind: gpu
+      pool: mega
+      validityHours: 0
     - name: health
       kind: health
       pool: mega
+      onlyHealthyNodes: true
       validityHours: 0
     - name: scaling
       kind: nccl

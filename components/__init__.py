@@ -15,6 +15,7 @@ from .kubernetes.queue import Queue, QueueArgs
 from .kubernetes.workspace import Workspace, WorkspaceArgs
 from .runs.args import RunArgs, RunOptions, SlurmArgs
 from .runs.gate import Gate, GateArgs
+from .runs.gpu import FloorsArgs, GpuCheck, GpuCheckArgs
 from .runs.health import HealthCheck, HealthCheckArgs
 from .runs.nccl import CollectiveArgs, NcclBenchmark, NcclBenchmarkArgs
 from .runs.osu import OsuBenchmark, OsuBenchmarkArgs, VariantArgs
@@ -25,6 +26,7 @@ __all__ = [
     "CollectiveArgs",
     "EmptiedPool",
     "EmptiedPoolArgs",
+    "FloorsArgs",
     "FluxOperator",
     "FluxOperatorArgs",
     "Gate",
@@ -33,6 +35,8 @@ __all__ = [
     "GkeClusterArgs",
     "GkeNetworks",
     "GkeNetworksArgs",
+    "GpuCheck",
+    "GpuCheckArgs",
     "GpuNetworks",
     "GpuNetworksArgs",
     "GpuPool",

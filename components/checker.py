@@ -141,7 +141,8 @@ def _type_problems(path: str, value: Any, declared: Any) -> Iterator[Problem]:
 
 
 def _output_for(path: str) -> str:
-    wanted = {"pools": "its description", "health_checks": "its job", "after": "its verdict", "runs": "its outcome"}
+    wanted = {"pools": "its description", "after": "its verdict", "runs": "its outcome"}
+    wanted |= dict.fromkeys(("health_checks", "earlier_checks", "retest_of"), "its job")
     return wanted.get(path.partition("[")[0], "one of its outputs")
 
 

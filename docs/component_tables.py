@@ -12,11 +12,14 @@ from components.gcp.node_config import NodeOptions
 from components.gcp.pool_args import PoolOptions
 from components.kubernetes.helm import OperatorOptions
 from components.kubernetes.objects import NamespaceOptions
-from components.runs.args import LaunchOptions, PluginOptions, RunOptions
+from components.runs.args import CheckOptions, CommonSettings, LaunchOptions, PluginOptions, RunOptions
 from docs.tables import table
 
 # Arguments that several components have are listed once. Each group comes after those that it includes.
-_GROUPS = (NodeOptions, PoolOptions, NamespaceOptions, OperatorOptions, RunOptions, LaunchOptions, PluginOptions)
+_GROUPS = (
+    *(NodeOptions, PoolOptions, NamespaceOptions, OperatorOptions),
+    *(RunOptions, CommonSettings, CheckOptions, LaunchOptions, PluginOptions),
+)
 _ORDER = ("gcp", "kubernetes", "runs")
 _SIMPLE = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 

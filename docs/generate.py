@@ -13,9 +13,10 @@ from docs.tables import table
 from fabricbench.hardware.machines import MACHINES, PRICES_DATED
 from fabricbench.hardware.pools import Pool
 from fabricbench.kinds import KINDS
+from fabricbench.kinds.gpu_settings import Floors
 from fabricbench.kinds.nccl import Collective
 from fabricbench.kinds.osu import Variant
-from fabricbench.kinds.run import Run
+from fabricbench.kinds.run import BaseRun, Run
 from fabricbench.kinds.target import Slurm
 from fabricbench.results.codes import CODES
 from fabricbench.results.signatures import ENTRIES
@@ -30,9 +31,11 @@ DOCS = Path(__file__).resolve().parent
 _SECTIONS: dict[str, type[BaseModel]] = {
     "Top level": stack.Settings,
     "`pools.NAME`": Pool,
-    "`runs[]`, every kind": Run,
+    "`runs[]`, every kind": BaseRun,
+    "`runs[]`, every kind but `gpu`": Run,
     **{f"`kind: {name}`": kind.settings() for name, kind in KINDS.items()},
     "`collectives[]`": Collective,
+    "`floors`": Floors,
     "`variants[]`": Variant,
     "`cluster`": sections.Cluster,
     "`network`": sections.Network,
@@ -58,10 +61,15 @@ def _default(field: Any) -> str:
     return f"`{str(value).lower() if isinstance(value, bool) else value}`"
 
 
+def _is_same(field: Any, inherited: Any) -> bool:
+    return _default(field) == _default(inherited) and field.description in (None, inherited.description)
+
+
 def _keys(model: type[BaseModel]) -> Iterator[list[str]]:
-    common = Run.model_fields if issubclass(model, Run) and model is not Run else {}
+    bases = (base for base in (Run, BaseRun) if issubclass(model, base) and model is not base)
+    common = next((base.model_fields for base in bases), {})
     for name, field in model.model_fields.items():
-        inherited = name in common and (name == "kind" or _default(field) == _default(common[name]))
+        inherited = name in common and (name == "kind" or _is_same(field, common[name]))
         if not inherited and not (model is stack.Settings and field.alias in NOT_FROM_THE_USER):
             meaning = field.description or (common[name].description if name in common else "")
             yield [f"`{field.alias}`", "`nccl`" if name == "kind" else _default(field), meaning or ""]

@@ -64,7 +64,7 @@ class Stack:
         secrets = {path: values.get(path) or MASK for path in paths}
         unread = tuple(key_of(path) for path in paths if not values.get(path) and is_setting(path))
         try:
-            settings = validate(config, self.name, runs_hold_secrets=secret, secrets=secrets)
+            settings = validate(config, self.name, runs_hold_secrets=secret, secrets=secrets, program=self.program)
         except BadInputError as error:
             raise BadInputError(f"{error}\n{unread_warning(unread)}" if unread else str(error)) from None
         return settings.model_copy(update={"secrets": settings.secrets.model_copy(update={"unread": unread})})

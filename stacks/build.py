@@ -42,7 +42,8 @@ def build(settings: Settings, found: Found | None = None) -> dict[str, Any]:
         each.run.name: next_attempt(last.get("runs", {}).get(each.run.name), is_outdated(each, last))
         for each in settings.workloads
     }
-    runs = start_runs(settings, cluster, attempts, bucket_name)
+    last_attempts = {name: int(run["attempt"]) for name, run in last.get("runs", {}).items()}
+    runs = start_runs(settings, cluster, attempts, last_attempts, bucket_name)
     for name in (workload.run.name for workload in settings.workloads if workload.interactive):
         outputs.setdefault("attach", {})[name] = runs.pop(name).attach.apply(partial(concealed, settings.mask))
     if pulumi.runtime.is_dry_run():

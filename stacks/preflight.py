@@ -50,9 +50,9 @@ def local_problems(settings: Settings) -> Iterator[str]:
     if settings.existing_cluster:
         yield from _kubeconfig_problems(settings.existing_cluster.kubeconfig, settings.existing_cluster.context)
     yield from map(str, results_dir_problems(settings.results_dir))
-    for index, run in enumerate(settings.runs):
-        if run.baseline:
-            yield from (str(problem.under(f"runs[{index}]")) for problem in baseline_problems(run.baseline))
+    for index, workload in enumerate(settings.workloads):
+        if baseline := workload.baseline:
+            yield from (str(problem.under(f"runs[{index}]")) for problem in baseline_problems(baseline))
 
 
 def second_identities() -> Iterator[str]:

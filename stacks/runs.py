@@ -9,39 +9,46 @@ from components.runs.attempt import args_of
 from components.runs.dynamic import COLLECTORS_IN_THE_DEFAULT_PROCESS, collector_process
 from fabricbench.kinds.workload import Workload
 from fabricbench.settings import Settings
+from fabricbench.settings.jobs import jobs_of
 from stacks.kubernetes import Cluster, namespace_for
 
 
 def start_runs(
-    settings: Settings, cluster: Cluster | None, attempts: Mapping[str, int], bucket: pulumi.Input[str]
+    settings: Settings,
+    cluster: Cluster | None,
+    attempts: Mapping[str, int],
+    last_attempts: Mapping[str, int],
+    bucket: pulumi.Input[str],
 ) -> dict[str, Run]:
     """`cluster` is None on Slurm."""
     runs: dict[str, Run] = {}
-    latest_check: dict[str, str] = {}
+    jobs, last_jobs = jobs_of(settings, attempts), jobs_of(settings, last_attempts)
     further_pools = settings.first_pools[COLLECTORS_IN_THE_DEFAULT_PROCESS:]
     processes = {pool: collector_process(f"collectors-{pool}") for pool in further_pools}
     for workload in settings.workloads:
         run = workload.run
         pools = run.pool or ("",)
-        checks = sorted({latest_check[pool] for pool in pools}) if run.only_healthy_nodes else []
+        job = jobs[run.name]
         args = args_of(workload, cluster.pools if cluster else {})
         args |= {
-            "job_name": settings.job_name(run, attempts[run.name], checks),
-            "health_checks": checks,
+            "job_name": job.name,
+            "health_checks": job.checks,
+            "earlier_checks": job.earlier_checks,
             "results_dir": settings.results_dir,
             # The stack has one report and one gate for all of its runs, and one process for each pool.
             "report": False,
             "fail_on_verdict": False,
             "own_process": False,
         }
+        if settings.retest and cluster and workload.checks_nodes and run.name in last_attempts:
+            # After an edit or a new `rerun`, no node bears this name, and so all are tested.
+            args["retest_of"] = last_jobs[run.name].name
         if bucket:
             args["bucket"] = bucket
         if settings.project:
             args["project"] = settings.project
         opts = pulumi.ResourceOptions(providers=[processes[pools[0]]] if pools[0] in processes else None)
         runs[run.name] = _on_kubernetes(settings, cluster, workload, args, opts) if cluster else Run(run.name, args)
-        if workload.checks_nodes:
-            latest_check |= dict.fromkeys(pools, args["job_name"])
     return runs
 
 

@@ -51,7 +51,11 @@ class RunOptions(TypedDict, total=False):
     after: Sequence[pulumi.Input[str]]
     """Outputs to wait for, such as the `verdict` of a run on another pool."""
     health_checks: Sequence[pulumi.Input[str]]
-    """Use only the nodes that passed one of these, each a `HealthCheck.job`."""
+    """Use only the nodes that passed these, each the `job` of a `GpuCheck` or a `HealthCheck`."""
+    earlier_checks: Sequence[pulumi.Input[str]]
+    """The `job`s of checks that a later one of their kind has followed. Nodes that did not pass them are left out."""
+    retest_of: pulumi.Input[str]
+    """The `job` of an earlier attempt at this check. Only the nodes that did not pass it are tested."""
     results_dir: pulumi.Input[str]
     """Where the result is saved. Without it, `results`."""
     bucket: pulumi.Input[str]
@@ -86,16 +90,33 @@ class RunOptions(TypedDict, total=False):
 
 class RunArgs(RunOptions, total=False):
     kind: Required[str]
-    """`nccl`, `health`, `osu` or `ucc`."""
+    """`nccl`, `health`, `gpu`, `osu` or `ucc`."""
     settings: Mapping[str, Any]
     """That kind's settings, as its own component takes them."""
 
 
-class LaunchOptions(RunOptions, total=False):
+class CommonSettings(RunOptions, total=False):
     """Settings that every kind has. Their defaults are those of a stack's runs."""
 
     nodes: int
     """Without it: all of the pool, or two on Slurm and for OSU's two-rank tests."""
+    env: Mapping[str, pulumi.Input[str]]
+    """Variables for every rank. They win over the vendor's profile."""
+    setup: Sequence[pulumi.Input[str]]
+    """Shell commands run first in each pod. What they export reaches the ranks."""
+    privileged: bool
+    """Run the pods privileged, as some InfiniBand clusters need."""
+    resources: Mapping[str, int]
+    """Further extended resources for each pod, such as an RDMA device."""
+    user: pulumi.Input[str]
+    """Who ran it, recorded in the result."""
+    version: pulumi.Input[str]
+    """A version label, recorded in the result."""
+
+
+class LaunchOptions(CommonSettings, total=False):
+    """Settings of the kinds that sweep over message sizes."""
+
     gpus_per_node: int
     """GPUs to use on each node, one rank each. Without it: all for NCCL, one rank a node otherwise."""
     min_bytes: str
@@ -108,30 +129,35 @@ class LaunchOptions(RunOptions, total=False):
     """Timed iterations at each size."""
     repeats: int
     """Separate launches, reported as median and spread."""
-    env: Mapping[str, pulumi.Input[str]]
-    """Variables for every rank. They win over the vendor's profile."""
     cpus: str
     """CPUs to pin the ranks to, or `none`. Without it, those the transport leaves free."""
     image: pulumi.Input[str]
     """The image with the binaries; it needs `sshd`, `ssh` and Open MPI. On Slurm, a Pyxis image."""
     bin_dir: str
     """Where the binaries are. Without it: the default image's folder, else `PATH`."""
-    setup: Sequence[pulumi.Input[str]]
-    """Shell commands run first in each pod. What they export reaches the ranks."""
-    privileged: bool
-    """Run the pods privileged, as some InfiniBand clusters need."""
-    resources: Mapping[str, int]
-    """Further extended resources for each pod, such as an RDMA device."""
     timeout: str
     """Limit on the measuring, such as `30m`, counted from when all peers answer."""
     start_timeout: str
     """Limit on pulling images, node software, sidecar and `setup`, counted from when the nodes are there."""
     baseline: pulumi.Input[str]
     """A saved result or log to compare with. A regression beyond the noise fails."""
-    user: pulumi.Input[str]
-    """Who ran it, recorded in the result."""
-    version: pulumi.Input[str]
-    """A version label, recorded in the result."""
+
+
+class CheckOptions(TypedDict, total=False):
+    """Settings of the kinds that test each node."""
+
+    validity_hours: int
+    """A node that passed within this many hours is not tested again. Without it, 24."""
+    dry_run: bool
+    """Write labels but no taints. Without it, true."""
+    max_tainted_share: float
+    """If more of the fleet than this would be tainted, none is. Without it, 0.25."""
+    opt_in: bool
+    """Test only nodes with the check's `test` label set to `true`. Without it, true unless `own_nodes`."""
+    only_nodes: Sequence[str]
+    """Test these nodes alone. Naming a node opts it in."""
+    exclude_nodes: Sequence[str]
+    """Leave these nodes out."""
 
 
 class PluginOptions(LaunchOptions, total=False):

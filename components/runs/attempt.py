@@ -9,7 +9,7 @@ import pulumi
 
 from fabricbench.collect.preflight import baseline_problems, results_dir_problems
 from fabricbench.errors import suggest
-from fabricbench.hardware.labels import Requirement
+from fabricbench.hardware.labels import GPU_JOB_SUFFIX, Requirement, check_of, failed_none
 from fabricbench.hardware.machines import DEFAULT_GKE_VERSION
 from fabricbench.hardware.pool_rules import pool_problems
 from fabricbench.hardware.pools import Pool
@@ -31,7 +31,7 @@ _ARGUMENT_FOR = {"pool": "pools", "onlyHealthyNodes": "health_checks"}
 # The other arguments change neither what is measured nor how it is judged.
 _DESCRIBING = (
     *("kind", "settings", "slurm", "rerun", "health_checks", "job_name", "image_registry", "gke_version"),
-    *("own_nodes", "node_software", "secrets", "holds_secrets"),
+    *("own_nodes", "node_software", "secrets", "holds_secrets", "earlier_checks", "retest_of"),
 )
 
 
@@ -42,7 +42,9 @@ class Attempt:
     workload: Workload
     # Changes whenever the run must measure again.
     job: str
+    # Where its pods may go, and the nodes among those that its collector may use.
     nodes: list[Requirement]
+    usable_nodes: list[Requirement]
 
 
 def attempt_from(check: Checker, name: str, args: RunArgs) -> tuple[Workload, pulumi.Input[Attempt]]:
@@ -103,7 +105,8 @@ def _attempt(check: Checker, name: str, values: dict[str, Any]) -> Attempt:
     settings = {**values.get("settings", {}), "name": name, "kind": values["kind"]}
     if target.pools:
         settings["pool"] = [pool["name"] for pool in values["pools"]]
-    if checks:
+    earlier = sorted(values.get("earlier_checks", ()))
+    if checks or earlier:
         settings["only_healthy_nodes"] = True
     run = check.section(KINDS[values["kind"]].settings(), settings)
     workload = workload_of(run, target)
@@ -112,8 +115,21 @@ def _attempt(check: Checker, name: str, values: dict[str, Any]) -> Attempt:
         check.refuse([Problem("health_checks", None, "holds a verdict. Pass each check's `job`.")])
     place = target.slurm.chosen() if target.slurm else [pool.chosen() for pool in workload.pools]
     identity = digest(run.chosen(), place, target.node_software, values.get("rerun"), checks)
+    if earlier or target.retest_of:
+        identity = digest(identity, earlier, target.retest_of)
+    job = values.get("job_name") or f"{name}-{identity[:8]}{workload.job_suffix}"
+    check.refuse(_check_problems(workload, job))
     nodes = workload.node_requirements(checks) if target.pools else []
-    return Attempt(workload, values.get("job_name") or f"{name}-{identity[:8]}", nodes)
+    # A node's label names only the last check of each kind that it passed.
+    return Attempt(workload, job, nodes, [*nodes, *failed_none([*checks, *earlier])])
+
+
+def _check_problems(workload: Workload, job: str) -> Iterator[Problem]:
+    if workload.target.retest_of and not (workload.checks_nodes and workload.target.pools):
+        yield Problem("retest_of", None, "is for a check on Kubernetes, which labels its nodes. Remove it.")
+    if workload.checks_nodes and check_of(job) != workload.check:
+        advice = f"must end in {GPU_JOB_SUFFIX} for a GPU check, and for no other, since later runs go by that."
+        yield Problem("job_name", job, advice)
 
 
 def _target(check: Checker, values: dict[str, Any]) -> Target:
@@ -133,6 +149,7 @@ def _target(check: Checker, values: dict[str, Any]) -> Target:
         image_registry=values.get("image_registry"),
         has_bucket=values["has_bucket"],
         holds_secrets=values["holds_secrets"],
+        retest_of=values.get("retest_of", ""),
         secrets=tuple(values.get("secrets", ())),
     )
 

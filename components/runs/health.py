@@ -1,16 +1,14 @@
 """A check of every node against others."""
 
-from collections.abc import Sequence
-
 import pulumi
 
 from ..checker import Checker
-from .args import PluginOptions
+from .args import CheckOptions, PluginOptions
 from .attempt import of_kind
 from .run import Run
 
 
-class HealthCheckArgs(PluginOptions, total=False):
+class HealthCheckArgs(PluginOptions, CheckOptions, total=False):
     collective: str
     """What each pair runs. Without it, `all_gather`."""
     pair_timeout: str
@@ -21,18 +19,6 @@ class HealthCheckArgs(PluginOptions, total=False):
     """Who meets whom: `random` (the default), `intraRack`, `interRack` (every pair of racks) or `interBlock`."""
     second_pass: bool
     """Test suspects further, or else they stay inconclusive. Without it, true."""
-    validity_hours: int
-    """A node that passed within this many hours is not tested again. Without it, 24."""
-    dry_run: bool
-    """Write labels but no taints. Without it, true."""
-    max_tainted_share: float
-    """If more of the fleet than this would be tainted, none is. Without it, 0.25."""
-    opt_in: bool
-    """Test only nodes labelled `aiinfra/nccl-healthcheck-test=true`. Without it, true unless `own_nodes`."""
-    only_nodes: Sequence[str]
-    """Test these nodes alone. Naming a node opts it in."""
-    exclude_nodes: Sequence[str]
-    """Leave these nodes out."""
     seed: int
     """Another value draws other pairs."""
 

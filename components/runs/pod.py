@@ -9,16 +9,28 @@ from pulumi_kubernetes.core.v1 import (
     ContainerArgsDict,
     EnvVarArgsDict,
     PodSpecArgsDict,
+    ProbeArgsDict,
     TopologySpreadConstraintArgsDict,
     VolumeArgsDict,
     VolumeMountArgsDict,
 )
 
 from fabricbench.hardware.fabrics.transport import DRIVER_DIR_ON_HOST, LIBRARY_DIR, Sidecar
-from fabricbench.hardware.labels import GPU, HEALTH, HOSTNAME_LABEL, POOL_LABEL, QUEUED_LABEL
+from fabricbench.hardware.labels import GPU, HOSTNAME_LABEL, POOL_LABEL, QUEUED_LABEL
 from fabricbench.hardware.machines import version_needed
 from fabricbench.kinds.workload import Workload
-from fabricbench.runner.plan import KEY_DIR, PLAN_FILE, PLUGIN_DIR, RUNNER, RUNNER_DIR, SSH_PORT, TRACES_DIR, WORK_DIR
+from fabricbench.runner.plan import (
+    KEY_DIR,
+    NO_LAUNCHER,
+    PLAN_FILE,
+    PLUGIN_DIR,
+    RUNNER,
+    RUNNER_DIR,
+    SAVED_ENV,
+    SSH_PORT,
+    TRACES_DIR,
+    WORK_DIR,
+)
 
 from ..kubernetes.containers import SCRIPTS, Volumes, affinity, container, references, script, variables
 from ..kubernetes.workspace import RUNNER_CONFIG_MAP, SERVICE_ACCOUNT, SSH_SECRET
@@ -55,10 +67,7 @@ def tolerated(workload: Workload) -> list[str]:
     taints = [GPU]
     if workload.queued:
         taints.append(QUEUED_LABEL)
-    if workload.checks_nodes:
-        # It must reach a node that an earlier check tainted, or the taint could never come off.
-        taints.append(HEALTH)
-    return taints
+    return [*taints, *(check.key for check in workload.tolerated_checks)]
 
 
 def limits(workload: Workload) -> dict[str, str]:
@@ -177,13 +186,16 @@ class PodBuilder:
             "args": [flag.replace("$", "$$") for flag in self._workload.sidecar_flags],
             "env": variables(env),
             "security_context": {"capabilities": {"add": list(sidecar.capabilities)}},
-            "startup_probe": {
-                "exec_": {"command": ["sh", "-c", f"ls {ready}"]},
-                "period_seconds": 1,
-                "timeout_seconds": 5,
-                "failure_threshold": self._workload.run.start_timeout,
-            },
+            "startup_probe": self._startup_probe(ready),
             "volume_mounts": mounts,
+        }
+
+    def _startup_probe(self, awaited_file: str) -> ProbeArgsDict:
+        return {
+            "exec_": {"command": ["sh", "-c", f"ls {awaited_file}"]},
+            "period_seconds": 1,
+            "timeout_seconds": 5,
+            "failure_threshold": self._workload.run.start_timeout,
         }
 
     def _main(self) -> ContainerArgsDict:
@@ -200,18 +212,21 @@ class PodBuilder:
             "security_context": {"privileged": run.privileged, "capabilities": {"add": list(transport.capabilities)}},
             "volume_mounts": self._main_mounts(),
         }
-        if workload.is_directed:
+        if workload.launcher == NO_LAUNCHER:
+            main["startup_probe"] = self._startup_probe(str(SAVED_ENV))
+        elif workload.is_directed:
             main["readiness_probe"] = {"tcp_socket": {"port": SSH_PORT}, "period_seconds": 1, "failure_threshold": 30}
         return main
 
     def _main_mounts(self) -> list[VolumeMountArgsDict]:
         volumes, transport = self._volumes, self._transport
         shared_memory = self._workload.machine.transport.shared_memory
-        mounts = [
-            *self._runner_mounts(),
-            volumes.mount({"name": "key", "secret": {"secret_name": SSH_SECRET, "default_mode": 0o400}}, KEY_DIR),
-            volumes.mount({"name": "shm", "empty_dir": {"medium": "Memory", "size_limit": shared_memory}}, "/dev/shm"),
-        ]
+        key: VolumeArgsDict = {"name": "key", "secret": {"secret_name": SSH_SECRET, "default_mode": 0o400}}
+        shm: VolumeArgsDict = {"name": "shm", "empty_dir": {"medium": "Memory", "size_limit": shared_memory}}
+        mounts = self._runner_mounts()
+        if self._workload.launcher != NO_LAUNCHER:
+            mounts.append(volumes.mount(key, KEY_DIR))
+        mounts.append(volumes.mount(shm, "/dev/shm"))
         for path, at in transport.host_mounts.items():
             is_replaced = self._images.plugin and at == transport.plugin_dir
             mounts.append(volumes.scratch("plugin", at) if is_replaced else volumes.host(path, at))

@@ -41,7 +41,7 @@ class Run(Component):
     outcome: pulumi.Output[str]
     """For a `Gate`."""
     job: pulumi.Output[str]
-    """The name of this attempt, and of its Job. A health check's is for `health_checks`."""
+    """The name of this attempt, and of its Job. A check's is for `health_checks`."""
     attach: pulumi.Output[list[str]]
     """The commands that open a shell in an interactive run. Such a run measures nothing, and fails no update."""
 
@@ -53,7 +53,8 @@ class Run(Component):
         job: pulumi.Input[str] = args.get("job_name") or when_known(self._attempt, lambda known: known.job)
         # It only holds a digest of what may be secret.
         self._job: pulumi.Output[str] = pulumi.Output.unsecret(pulumi.Output.from_input(job))
-        awaited, ahead = resources_behind([*args.get("after", ()), *args.get("health_checks", ())]), runs_ahead(args)
+        checks = [*args.get("health_checks", ()), *args.get("earlier_checks", ())]
+        awaited, ahead = resources_behind([*args.get("after", ()), *checks]), runs_ahead(args)
         self._earlier = awaited.apply(lambda resources: [*resources, *ahead])
         self._process = collector_process(name, self._child()) if args.get("own_process", True) else None
         self.attach = pulumi.Output.from_input([])
@@ -83,7 +84,7 @@ class Run(Component):
             # Runs of other kinds, and of other projects on this cluster, may have the same name.
             own = default_prefix(f"{name}-{'flux' if uses_flux else shape.run.kind}-{pulumi.get_project()}")
             workspace = Workspace(
-                name, {"namespace": own, "labels": args.get("labels", {}), "ssh": not uses_flux}, early
+                name, {"namespace": own, "labels": args.get("labels", {}), "ssh": shape.launcher == "mpirun"}, early
             )
             namespace, before = workspace.namespace, [workspace]
         around = Surroundings(
@@ -114,7 +115,7 @@ class Run(Component):
             "kubeconfig": opaque(kubeconfig),
             "context": context,
             "namespace": namespace,
-            "required": opaque(when_known(self._attempt, lambda known: json.dumps(known.nodes))),
+            "required": opaque(when_known(self._attempt, lambda known: json.dumps(known.usable_nodes))),
         }
 
     def _plan(self, name: str, around: Surroundings, opts: pulumi.ResourceOptions) -> pulumi.Resource:
@@ -157,7 +158,7 @@ def _token(workload: Workload) -> str:
         return "fabricbench:run:SlurmJob"
     if workload.launcher == "flux":
         return "fabricbench:run:MiniCluster"
-    return "fabricbench:run:HealthCheck" if workload.checks_nodes else "fabricbench:run:Benchmark"
+    return f"fabricbench:run:{workload.check.component}" if workload.checks_nodes else "fabricbench:run:Benchmark"
 
 
 def _trigger(created: Mapping[str, Any]) -> str:

@@ -37,7 +37,7 @@ def _settings(pulumi: PulumiCli) -> Settings:
         return pulumi.settings()
     config, _ = read_stack_file(pulumi.stack.file)
     config.setdefault("gcp:project", os.environ.get("GOOGLE_PROJECT"))
-    return validate(config, pulumi.stack.name)
+    return validate(config, pulumi.stack.name, program=pulumi.stack.program)
 
 
 def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Verdict:

@@ -26,7 +26,7 @@ def collect(workload: Workload, connect: Connect, store: Store, clock: Clock) ->
         measured.context = backend.context
         backend.release(finished=not measured.halts)
     measured.log = store.read(RUN_LOG)
-    return with_baseline(measured, workload.run.baseline)
+    return with_baseline(measured, workload.baseline)
 
 
 def with_baseline(measured: Measurements, source: str | None) -> Measurements:

@@ -106,6 +106,8 @@ def _masked(measured: Measurements, mask: Mask) -> dict[str, Any]:
     copy.sidecars.dead_nics = {name: mask.excerpt(said) for name, said in copy.sidecars.dead_nics.items()}
     if copy.pairs:
         copy.pairs.causes = [cause.masked(mask.excerpt) for cause in copy.pairs.causes]
+    if copy.probing:
+        copy.probing.unanswered = {name: mask.excerpt(why) for name, why in copy.probing.unanswered.items()}
     if copy.turnout:
         copy.turnout.absent = {name: (state, mask.excerpt(why)) for name, (state, why) in copy.turnout.absent.items()}
     for reading in copy.gpus.values():

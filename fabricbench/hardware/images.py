@@ -5,6 +5,8 @@ from fabricbench.hardware.pools import Pool
 PAUSE = "gke.gcr.io/pause:3.8"
 HOST_SHELL = "docker.io/library/ubuntu:22.04"
 PYTHON = "docker.io/library/python:3.12.11-alpine3.22"
+# The last tag on CUDA 12, and the one that should suit every family of machines.
+PYTORCH = "nvcr.io/nvidia/pytorch:25.06-py3"
 INJECTOR = (
     "gcr.io/gke-release/nri-device-injector@sha256:6e79483d52abdc28454bf186320b10a56b0f117a10e8d65d5c74dbb821a76970"
 )

@@ -1,6 +1,6 @@
 """Node labels, and choosing nodes by them. A Job's affinity and its collector's choice both come from here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypedDict
 
@@ -12,6 +12,8 @@ HOSTNAME_LABEL = "kubernetes.io/hostname"
 HEALTH = "aiinfra/nccl-healthcheck"
 # Names the health check that a node last passed.
 PASSED_LABEL = "fabricbench/passed"
+# By this a Job's name shows that it is a GPU check's, in whatever program it is given to.
+GPU_JOB_SUFFIX = "-gpu"
 QUEUED_LABEL = "cloud.google.com/gke-queued"
 GPU = "nvidia.com/gpu"
 
@@ -20,6 +22,24 @@ class Requirement(TypedDict):
     key: str
     operator: Literal["In", "NotIn"]
     values: list[str]
+
+
+@dataclass(frozen=True)
+class Check:
+    """The names under which one kind of check marks nodes, so that none lifts another's."""
+
+    title: str
+    # Its component's type, which is in users' state.
+    component: str
+    # The key of its taint, and the start of its labels.
+    key: str
+    # Names the Job of this kind that a node last passed.
+    passed_label: str
+
+
+HEALTH_CHECK = Check("health check", "HealthCheck", HEALTH, PASSED_LABEL)
+GPU_CHECK = Check("GPU check", "GpuCheck", "aiinfra/gpu-healthcheck", "fabricbench/gpu-passed")
+CHECKS = (HEALTH_CHECK, GPU_CHECK)
 
 
 @dataclass(frozen=True)
@@ -35,6 +55,30 @@ class Mark:
 
 def label_in(key: str, *values: str) -> Requirement:
     return {"key": key, "operator": "In", "values": list(values)}
+
+
+def label_not_in(key: str, *values: str) -> Requirement:
+    return {"key": key, "operator": "NotIn", "values": list(values)}
+
+
+def check_of(job: str) -> Check:
+    return GPU_CHECK if job.endswith(GPU_JOB_SUFFIX) else HEALTH_CHECK
+
+
+def not_passed_label(job: str) -> str:
+    """Names the attempt at this one run that a node did not pass. A later check of the same kind leaves it alone."""
+    run = job.removesuffix(GPU_JOB_SUFFIX).rsplit("-", 1)[0].rstrip("-")
+    return f"not-passed.fabricbench/{run}"
+
+
+def passed_all(jobs: Sequence[str]) -> list[Requirement]:
+    """A node must have passed a check of each kind. Those of one kind may each be for another pool."""
+    by_kind = {check: [job for job in jobs if check_of(job) == check] for check in CHECKS}
+    return [label_in(check.passed_label, *passed) for check, passed in by_kind.items() if passed]
+
+
+def failed_none(jobs: Sequence[str]) -> list[Requirement]:
+    return [label_not_in(not_passed_label(job), job) for job in jobs]
 
 
 def in_pools(pools: Mapping[str, Pool]) -> list[Requirement]:

@@ -6,10 +6,12 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, GetPydanticSchema
 
+from fabricbench.kinds.gpu import Gpu
 from fabricbench.kinds.health import Health
 from fabricbench.kinds.nccl import Nccl
 from fabricbench.kinds.osu import Osu
-from fabricbench.kinds.run import Run
+from fabricbench.kinds.run import BaseRun
+from fabricbench.kinds.run import Run as Run
 from fabricbench.kinds.target import Target
 from fabricbench.kinds.ucc import Ucc
 from fabricbench.kinds.workload import Workload
@@ -17,12 +19,13 @@ from fabricbench.kinds.workload import Workload
 KINDS: dict[str, type[Workload]] = {
     "nccl": Nccl,
     "health": Health,
+    "gpu": Gpu,
     "osu": Osu,
     "ucc": Ucc,
 }
 
 
-def workload_of(run: Run, target: Target) -> Workload:
+def workload_of(run: BaseRun, target: Target) -> Workload:
     return KINDS[run.kind].model_construct(run=run, target=target).with_sizes_that_fit()
 
 
@@ -38,9 +41,9 @@ def _name_the_kind(data: Any) -> Any:
 
 
 _EVERY_KIND = reduce(operator.or_, (kind.settings() for kind in KINDS.values()))
-# To a type checker this is a Run. pydantic picks the subclass by `kind`.
+# To a type checker this is a BaseRun. pydantic picks the subclass by `kind`.
 AnyRun = Annotated[
-    Run,
+    BaseRun,
     GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[_EVERY_KIND, Field(discriminator="kind")])),
     BeforeValidator(_name_the_kind),
 ]

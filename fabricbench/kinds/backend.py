@@ -61,6 +61,20 @@ class Backend(Protocol):
         """Frees the nodes, however far the run got."""
 
 
+class ProbingBackend(Backend, Protocol):
+    """Any that can run the GPU probe."""
+
+    # For each node whose last probe did not come to its end: why, as far as is known.
+    unanswered: dict[str, str]
+
+    def probe(self, nodes: Sequence[str], launch: Launch, seconds: int) -> bytes:
+        """Runs one pass on all those nodes at once, appends the output to run.log, and returns it.
+
+        `launch["argv"]` is the Python and the probe's options, and the probe's program goes between them.
+        A node that is lost, hangs or never starts holds up no other, and nothing for longer than `seconds`.
+        """
+
+
 class BackendWithSidecars(Backend, Protocol):
     """Any that can run a fabric's sidecar."""
 

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from fabricbench.kinds.backend import Backend, DirectedBackend, Group, HaltError
 from fabricbench.kinds.fleet import read_sidecars, shortfall, with_actions
-from fabricbench.kinds.workload import Workload
+from fabricbench.kinds.sweep import Sweep
 from fabricbench.results.bandwidth import judge_floors
 from fabricbench.results.baseline import judge_against
 from fabricbench.results.gpus import inspect
@@ -20,7 +20,7 @@ from fabricbench.units import named
 _PROVEN_BY_A_PART = ("wrong-values", "socket-fallback")
 
 
-class Benchmark(Workload):
+class Benchmark(Sweep):
     def own_floor(self, table: Table) -> float | None:
         """The GB/s that the user asked of this table."""
         return None

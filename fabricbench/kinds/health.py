@@ -1,15 +1,13 @@
 """`kind: health`: tests nodes in pairs, round after round, until each is shown good or bad."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import Annotated, ClassVar, Literal, cast, get_args
 
 from pydantic import Field
-from pydantic.alias_generators import to_camel
 
-from fabricbench.hardware.labels import HEALTH, HOSTNAME_LABEL, Requirement, label_in
+from fabricbench.hardware.labels import HEALTH_CHECK, Check
 from fabricbench.hardware.machines import Floor
-from fabricbench.hardware.pools import MAX_NODES
 from fabricbench.health.coverage import NODES_FOR_A_BAR, link_counts
 from fabricbench.health.evidence import Evidence, Match, Member, Policy
 from fabricbench.health.marks import Marking
@@ -17,16 +15,17 @@ from fabricbench.health.planner import next_round
 from fabricbench.health.transcripts import trial_of
 from fabricbench.health.verdicts import conclude, pairs_of, untested_findings
 from fabricbench.kinds.backend import Backend, DirectedBackend, Group, HaltError, noting_halts
-from fabricbench.kinds.fleet import ASK_FOR_THE_REST, read_sidecars, shortfall, undelivered, with_actions
+from fabricbench.kinds.check import CheckRun, NodeCheck
+from fabricbench.kinds.fleet import read_sidecars, with_actions
 from fabricbench.kinds.nccl_tests import NcclCollective, NcclTests, NcclTestsRun
 from fabricbench.results.gpus import inspect
 from fabricbench.results.judge import judge_log
 from fabricbench.results.measurements import Measurements, PairTests, Turnout
-from fabricbench.results.model import Finding, Node, Result
+from fabricbench.results.model import Result
 from fabricbench.results.nics import nic_findings, with_dead_nics
 from fabricbench.results.parse import parse_bytes
 from fabricbench.runner.plan import Launch
-from fabricbench.schema.fields import Bandwidth, CommaList, Duration, NodeName, Number, Size, one_of
+from fabricbench.schema.fields import Bandwidth, Duration, Number, Size, one_of
 from fabricbench.schema.problem import Problem
 from fabricbench.units import GIB, HOUR, MINUTE, format_size
 
@@ -35,7 +34,7 @@ Pairing = Literal["random", "intraRack", "interRack", "interBlock"]
 _MAX_EMPTY_ROUNDS = 3
 
 
-class HealthRun(NcclTestsRun):
+class HealthRun(CheckRun, NcclTestsRun):
     kind: Literal["health"]
     collective: NcclCollective = "all_gather"
     """What each pair runs."""
@@ -51,44 +50,19 @@ class HealthRun(NcclTestsRun):
     """Who meets whom in the first round. `interRack` goes on until every pair of racks is tried."""
     second_pass: bool = True
     """Test suspects further. Without it they stay inconclusive."""
-    validity_hours: Number = Field(24, ge=0, le=24 * 365)
-    """A node that passed within this many hours is not tested again."""
-    dry_run: bool = True
-    """Write labels but no taints."""
-    max_tainted_share: float = Field(0.25, ge=0, le=1)
-    """If more of the fleet than this would be tainted, none is."""
-    opt_in: bool | None = None
-    """Test only nodes labelled `aiinfra/nccl-healthcheck-test=true`. On by default on existing clusters."""
-    only_nodes: Annotated[tuple[NodeName, ...], CommaList] = Field((), max_length=MAX_NODES)
-    """Test these nodes alone. Naming a node opts it in."""
-    exclude_nodes: Annotated[tuple[NodeName, ...], CommaList] = Field((), max_length=MAX_NODES)
-    """Leave these nodes out."""
     seed: Number = 0
     """Another value draws other pairs."""
 
 
-class Health(NcclTests):
+class Health(NodeCheck, NcclTests):
     run: HealthRun
 
-    checks_nodes: ClassVar = True
     runs_on_slurm: ClassVar = False
 
     @property
-    def nodes(self) -> int:
-        run = self.run
-        if run.only_nodes:
-            return run.nodes or len(set(run.only_nodes) - set(run.exclude_nodes))
-        return run.nodes or sum(pool.nodes for pool in self.pools)
-
-    @property
-    def is_directed(self) -> bool:
-        return True
-
-    @property
-    def needs_opt_in(self) -> bool:
-        if self.run.opt_in is not None:
-            return self.run.opt_in
-        return not (self.target.own_nodes or self.run.only_nodes)
+    def tolerated_checks(self) -> tuple[Check, ...]:
+        # It must reach a node that an earlier check tainted, or the taint could never come off.
+        return (HEALTH_CHECK,)
 
     @property
     def policy(self) -> Policy:
@@ -118,16 +92,6 @@ class Health(NcclTests):
         sweep = f"{run.min_bytes}-{run.max_bytes}-{self.ranks_per_node}"
         return Marking(f"{run.collective}_perf", run.dry_run, run.max_tainted_share, sweep)
 
-    def node_requirements(self, health_checks: list[str]) -> list[Requirement]:
-        required = super().node_requirements(health_checks)
-        if self.needs_opt_in:
-            required.append(label_in(f"{HEALTH}-test", "true"))
-        if self.run.only_nodes:
-            required.append(label_in(HOSTNAME_LABEL, *self.run.only_nodes))
-        if self.run.exclude_nodes:
-            required.append({"key": HOSTNAME_LABEL, "operator": "NotIn", "values": list(self.run.exclude_nodes)})
-        return required
-
     def series(self, nodes: int) -> list[Launch]:
         return [self.sweep(self.run.collective, 2)]
 
@@ -135,8 +99,8 @@ class Health(NcclTests):
         yield from super().problems()
         if self.nodes < 2:
             yield Problem("nodes", self.nodes, "a health check tests pairs. Give it two or more.")
-        for key in sorted(self.run.model_fields_set & {"baseline", "only_healthy_nodes"}):
-            yield Problem(to_camel(key), None, "is not for a health check. Remove it.")
+        if "baseline" in self.run.model_fields_set:
+            yield Problem("baseline", None, "is not for a health check. Remove it.")
 
     def warnings(self) -> Iterator[str]:
         yield from super().warnings()
@@ -154,9 +118,7 @@ class Health(NcclTests):
 
     def direct(self, backend: Backend, measured: Measurements) -> None:
         directed = cast(DirectedBackend, backend)
-        measured.turnout = turnout = directed.gather()
-        if not turnout.delivered:
-            raise directed.no_capacity(turnout, self.nodes)
+        turnout = self.gather(directed, measured)
         measured.gpus["before"] = directed.read_gpus(turnout.ready, "before")
         measured.pairs = pairs = PairTests()
         with noting_halts(measured):
@@ -174,18 +136,15 @@ class Health(NcclTests):
             return Result(findings=measured.halts, hosts=turnout.hosts).settle()
         evidence = self._evidence(turnout, pairs)
         tested, findings = conclude(evidence)
+        tested = [self.spared_node(turnout, node.name) if node.state == "skipped" else node for node in tested]
+        if not pairs.trials and self.all_passed_before(turnout):
+            findings = [each for each in findings if each.code != "nothing-tested"]
         # The nodes' verdicts decide. What the logs named only explains them.
         findings += [cause.model_copy(update={"severity": "warning", "line": None}) for cause in pairs.causes]
-        nodes = with_dead_nics([*tested, *self._absent_nodes(turnout)], measured.sidecars)
+        nodes = with_dead_nics([*tested, *self.absent_nodes(turnout)], measured.sidecars)
         findings = [*nic_findings(measured.sidecars), *findings, *untested_findings(nodes)]
-        if not (self.run.only_nodes or self.needs_opt_in):
-            findings += shortfall(self, turnout)
-            nodes += self._undelivered_nodes(turnout)
-        elif not turnout.hosts and not self.run.only_nodes:
-            next_step = f"Run: kubectl label node NODE {HEALTH}-test=true"
-            findings.append(
-                Finding(code="no-opt-in", severity="inconclusive", message="No node has opted in.", next_step=next_step)
-            )
+        findings += self.turnout_findings(turnout)
+        nodes += self.undelivered_nodes(turnout)
         gpus = inspect(turnout.hosts, measured.gpus, self.machine)
         nodes = gpus.applied_to(nodes)
         return Result(
@@ -201,16 +160,12 @@ class Health(NcclTests):
             },
         ).settle()
 
-    def passed_lately(self, turnout: Turnout, node: str) -> bool:
-        if node not in turnout.passed_at:
-            return False
-        is_recent = 0 <= turnout.seen_at - turnout.passed_at[node] < self.run.validity_hours * HOUR
-        return is_recent and self.marking.vouched_for(turnout.health_labels.get(node, {}), self.policy.floor)
+    def vouched_for(self, labels: Mapping[str, str]) -> bool:
+        return self.marking.vouched_for(labels, self.policy.floor)
 
     def _evidence(self, turnout: Turnout, pairs: PairTests) -> Evidence:
         fleet = (
-            Member(host.name, host.rack, host.block, self.passed_lately(turnout, host.name))
-            for host in turnout.ready_hosts
+            Member(host.name, host.rack, host.block, self.is_spared(turnout, host.name)) for host in turnout.ready_hosts
         )
         return Evidence(fleet, pairs.trials, self.policy, pairs.lost)
 
@@ -250,27 +205,3 @@ class Health(NcclTests):
         # One GPU on each node, which leaves NCCL the one NIC next to it.
         env = {**launches[0]["env"], "NCCL_TESTS_DEVICE": str(match.rail)}
         return [{**launches[0], "ranks_per_node": 1, "env": env}]
-
-    def _absent_nodes(self, turnout: Turnout) -> Iterator[Node]:
-        run, known = self.run, {host.name for host in turnout.hosts}
-        absent = {} if run.nodes and len(turnout.ready) >= run.nodes else dict(turnout.absent)
-        for name in run.only_nodes:
-            if name not in known and name not in run.exclude_nodes:
-                absent[name] = ("missing", "is not in the pool")
-        for name, (state, why) in absent.items():
-            if state == "busy" and self.passed_lately(turnout, name):
-                yield Node(name=name, verdict="pass", state="skipped", evidence=["passed within the validity window"])
-            else:
-                next_step = "Test it once it can run a pod."
-                yield Node(name=name, verdict="inconclusive", state=state, evidence=[why], next_step=next_step)
-
-    def _undelivered_nodes(self, turnout: Turnout) -> Iterator[Node]:
-        """They have no names, so they are numbered."""
-        for number in range(1, undelivered(self, turnout) + 1):
-            yield Node(
-                name=f"missing-{self.run.pool[0]}-{number}",
-                verdict="inconclusive",
-                state="missing",
-                evidence=["was never delivered"],
-                next_step=ASK_FOR_THE_REST,
-            )

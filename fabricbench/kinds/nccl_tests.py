@@ -9,7 +9,8 @@ from fabricbench.hardware.fabrics.transport import INSTALLED_MARKER, LIBRARY_DIR
 from fabricbench.hardware.images import PYTHON, split_tag
 from fabricbench.kinds.nccl_algorithms import algorithm_problems, has_strict_nccl
 from fabricbench.kinds.run import Run
-from fabricbench.kinds.workload import RunImages, Workload, binary
+from fabricbench.kinds.sweep import Sweep
+from fabricbench.kinds.workload import RunImages, binary
 from fabricbench.runner.plan import PLUGIN_DIR, Launch, Plan
 from fabricbench.schema.fields import Image, Lines, Text, one_of
 from fabricbench.schema.problem import Problem
@@ -32,7 +33,7 @@ class NcclTestsRun(Run):
     """Other RxDM arguments."""
 
 
-class NcclTests(Workload):
+class NcclTests(Sweep):
     run: NcclTestsRun
 
     only_kubernetes: ClassVar = frozenset({"plugin_image", "sidecar_image", "sidecar_flags"})

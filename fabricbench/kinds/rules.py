@@ -7,7 +7,7 @@ from pydantic.alias_generators import to_camel
 from fabricbench.kinds import KINDS
 from fabricbench.kinds.workload import Workload
 from fabricbench.schema.problem import Problem
-from fabricbench.units import count, format_duration, format_size
+from fabricbench.units import count, format_duration
 
 _ONLY_KUBERNETES = frozenset({"pool", "setup", "privileged", "resources", "only_healthy_nodes", "start_timeout"})
 
@@ -15,9 +15,7 @@ _ONLY_KUBERNETES = frozenset({"pool", "setup", "privileged", "resources", "only_
 def workload_problems(workload: Workload) -> Iterator[Problem]:
     """Paths are relative to the run. Whoever named a pool that does not exist says so."""
     run, target = workload.run, workload.target
-    if run.min_bytes > run.max_bytes:
-        advice = f"is above maxBytes ({format_size(run.max_bytes)}). Lower it, or raise maxBytes."
-        yield Problem("minBytes", format_size(run.min_bytes), advice)
+    yield from workload.setting_problems()
     if not target.slurm and not (run.pool and set(run.pool) == set(target.pools)):
         return
     if misplaced := list(_slurm_problems(workload) if target.slurm else _spread_problems(workload)):

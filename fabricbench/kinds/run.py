@@ -1,4 +1,4 @@
-"""The settings that every kind of run has."""
+"""The settings that every kind of run has, and those of a sweep over message sizes."""
 
 from typing import Annotated
 
@@ -25,7 +25,7 @@ from fabricbench.units import MINUTE
 MAX_REPEATS = 100
 
 
-class Run(Section):
+class BaseRun(Section):
     name: Annotated[str, dns_label(32)]
     """The run's identity."""
     kind: str
@@ -36,6 +36,29 @@ class Run(Section):
     """Without it: all of the pool, or two on Slurm and for OSU's two-rank tests."""
     gpus_per_node: Number | None = Field(None, ge=0, le=16)
     """GPUs to use on each node, one rank each. Without it: all for NCCL, one rank a node otherwise."""
+    env: Environment = Field(default_factory=dict)
+    """Variables for every rank. They win over the vendor's profile."""
+    image: Image | None = None
+    """The image with the binaries; it needs `sshd`, `ssh` and Open MPI. On Slurm, a Pyxis image."""
+    setup: Annotated[tuple[Text, ...], Lines] = ()
+    """Shell commands run first in each pod. What they export reaches the ranks."""
+    privileged: bool = False
+    """Run the pods privileged, as some InfiniBand clusters need."""
+    resources: dict[LabelKey, Number] = Field(default_factory=dict)
+    """Further extended resources for each pod, such as an RDMA device."""
+    only_healthy_nodes: bool = False
+    """Use only the nodes that passed every earlier GPU check and health check of this pool."""
+    start_timeout: Duration = 20 * MINUTE
+    """Limit on pulling images, node software, sidecar and `setup`, counted from when the nodes are there."""
+    user: Text | None = None
+    """Who ran it, recorded in the result."""
+    version: Text | None = None
+    """A version label, recorded in the result."""
+
+
+class Run(BaseRun):
+    """One that launches a tool over a range of message sizes."""
+
     min_bytes: Size
     """The smallest message."""
     max_bytes: Size
@@ -46,29 +69,11 @@ class Run(Section):
     """Timed iterations at each size."""
     repeats: Number = Field(1, ge=1, le=MAX_REPEATS)
     """Separate launches, reported as median and spread."""
-    env: Environment = Field(default_factory=dict)
-    """Variables for every rank. They win over the vendor's profile."""
     cpus: Annotated[Text, shaped(r"none|\d+(-\d+)?(,\d+(-\d+)?)*", "a list such as 0-7,32 or none")] | None = None
     """CPUs to pin the ranks to, or `none`. Without it, those the transport leaves free."""
-    image: Image | None = None
-    """The image with the binaries; it needs `sshd`, `ssh` and Open MPI. On Slurm, a Pyxis image."""
     bin_dir: Directory | None = None
     """Where the binaries are. Without it: the default image's folder, else `PATH`."""
-    setup: Annotated[tuple[Text, ...], Lines] = ()
-    """Shell commands run first in each pod. What they export reaches the ranks."""
-    privileged: bool = False
-    """Run the pods privileged, as some InfiniBand clusters need."""
-    resources: dict[LabelKey, Number] = Field(default_factory=dict)
-    """Further extended resources for each pod, such as an RDMA device."""
-    only_healthy_nodes: bool = False
-    """Use only the nodes that passed an earlier health check of this pool."""
     timeout: Duration = 30 * MINUTE
     """Limit on the measuring, counted from when all peers answer. A soak's length is added."""
-    start_timeout: Duration = 20 * MINUTE
-    """Limit on pulling images, node software, sidecar and `setup`, counted from when the nodes are there."""
     baseline: Text | None = None
     """A saved result or log to compare with. A regression beyond the noise fails."""
-    user: Text | None = None
-    """Who ran it, recorded in the result."""
-    version: Text | None = None
-    """A version label, recorded in the result."""

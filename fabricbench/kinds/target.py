@@ -92,5 +92,7 @@ class Target(Section):
     has_bucket: bool = False
     holds_secrets: bool = False
     """The run's commands may hold a secret, so they go in a Secret and are not logged."""
+    retest_of: str = ""
+    """The Job of an earlier attempt at this check. The nodes that passed it are not tested again."""
     secrets: tuple[str, ...] = Field((), repr=False)
     """Texts to keep out of all that is shown or saved."""

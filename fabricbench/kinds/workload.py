@@ -1,6 +1,5 @@
 """A run together with its target, and the questions that the rest of the product asks of it."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,18 +9,18 @@ from typing import Any, ClassVar, Self, cast
 from fabricbench.hardware.fabrics.tcp import TCP
 from fabricbench.hardware.fabrics.transport import LIBRARY_DIR, Transport
 from fabricbench.hardware.images import PYTHON
-from fabricbench.hardware.labels import PASSED_LABEL, Requirement, in_pools, label_in
+from fabricbench.hardware.labels import HEALTH_CHECK, Check, Requirement, in_pools, passed_all
 from fabricbench.hardware.machines import Machine, unlisted
 from fabricbench.hardware.pools import Pool
 from fabricbench.kinds.backend import Backend
-from fabricbench.kinds.run import Run
+from fabricbench.kinds.run import BaseRun
 from fabricbench.kinds.target import Target
 from fabricbench.results.measurements import Measurements
 from fabricbench.results.model import Result
 from fabricbench.runner.plan import Launch, Plan
 from fabricbench.schema.fields import Section
 from fabricbench.schema.problem import Problem
-from fabricbench.units import GIB, HOUR, KIB, MIB, MINUTE, count
+from fabricbench.units import HOUR, KIB, MIB, MINUTE, count
 
 # Added to a run's own limits wherever someone else takes the nodes back.
 MARGIN = 5 * MINUTE
@@ -41,18 +40,22 @@ class RunImages:
 class Workload(Section):
     """Each kind of run is a subclass, which narrows `run` to its own settings and overrides what differs."""
 
-    run: Run
+    run: BaseRun
     target: Target
 
     # It tests each node, marks those that pass, and so feeds `onlyHealthyNodes`.
     checks_nodes: ClassVar[bool] = False
+    # The kind of check whose marks it reads and leaves.
+    check: ClassVar[Check] = HEALTH_CHECK
+    # Ends the names of its Jobs.
+    job_suffix: ClassVar[str] = ""
     runs_on_slurm: ClassVar[bool] = True
     # Settings of the kind's own that Slurm cannot honour.
     only_kubernetes: ClassVar[frozenset[str]] = frozenset()
 
     @classmethod
-    def settings(cls) -> type[Run]:
-        return cast(type[Run], cls.model_fields["run"].annotation)
+    def settings(cls) -> type[BaseRun]:
+        return cast(type[BaseRun], cls.model_fields["run"].annotation)
 
     # Its shape.
 
@@ -76,24 +79,14 @@ class Workload(Section):
     def ranks_per_node(self) -> int:
         return self.run.gpus_per_node or 1
 
-    @property
-    def size_limit(self) -> int | None:
-        """The largest message that the GPU has room for, if its memory is known."""
-        if not (gigabytes := self.machine.gpu_memory_gb):
-            return None
-        # nccl-tests keeps three buffers when it checks data, and silently shortens a sweep that does not fit.
-        reserve = 1 + min(4, math.ceil(gigabytes / 16))
-        return (gigabytes * 10**9 - reserve * GIB) // 3
-
     def with_sizes_that_fit(self) -> Self:
-        """Lowers the default sizes on a small GPU. A size that the user chose is left for the rules to refuse."""
-        run, limit = self.run, self.size_limit
-        if limit is None or run.max_bytes <= limit or "max_bytes" in run.model_fields_set:
-            return self
-        sizes = {"max_bytes": 1 << limit.bit_length() - 1}
-        if "min_bytes" not in run.model_fields_set:
-            sizes["min_bytes"] = min(run.min_bytes, sizes["max_bytes"])
-        return self.model_copy(update={"run": run.model_copy(update=sizes)})
+        """With the defaults that depend on the machine."""
+        return self
+
+    @property
+    def baseline(self) -> str | None:
+        """The saved result or log that it is compared with."""
+        return None
 
     @property
     def needs_gpus(self) -> bool:
@@ -120,10 +113,12 @@ class Workload(Section):
 
     def node_requirements(self, health_checks: list[str]) -> list[Requirement]:
         """`health_checks` names the Jobs whose passed nodes the run is limited to, if it is."""
-        required = in_pools(self.target.pools)
-        if health_checks:
-            required.append(label_in(PASSED_LABEL, *health_checks))
-        return required
+        return [*in_pools(self.target.pools), *passed_all(health_checks)]
+
+    @property
+    def tolerated_checks(self) -> tuple[Check, ...]:
+        """The kinds of check whose taints its pods tolerate."""
+        return ()
 
     # Its time limits, in seconds.
 
@@ -132,8 +127,8 @@ class Workload(Section):
         return max((pool.wait_for_capacity for pool in self.pools), default=0)
 
     @property
-    def measuring_limit(self) -> int:
-        return self.run.timeout
+    @abstractmethod
+    def measuring_limit(self) -> int: ...
 
     @property
     def holding_limit(self) -> int:
@@ -171,17 +166,11 @@ class Workload(Section):
     # What the runner does.
 
     @abstractmethod
-    def series(self, nodes: int) -> list[Launch]:
-        """One launch of each thing that it measures on that many nodes."""
-
     def launches(self, nodes: int) -> list[Launch]:
-        # Repeats go round all series, so that a drift in time does not favour one of them.
-        series = self.series(nodes)
-        return [{**launch, "repeat": repeat} for repeat in range(self.run.repeats) for launch in series]
+        """All that it starts on that many nodes, in order."""
 
     def plan(self) -> Plan:
         run = self.run
-        cpus = run.cpus or self.transport.cpus
         return Plan(
             launcher=self.launcher,
             launcher_args=[],
@@ -196,7 +185,7 @@ class Workload(Section):
             # GKE puts the driver there.
             library_path=[LIBRARY_DIR] if self.machine.name else [],
             profile="",
-            cpus="" if cpus in (None, "none") else str(cpus),
+            cpus="",
             interface="eth0",
             telemetry=self.writes_traces,
             debug_bytes=_debug_bytes(run),
@@ -213,7 +202,7 @@ class Workload(Section):
             repeat=0,
             nodes=nodes,
             ranks_per_node=self.ranks_per_node,
-            max_bytes=self.run.max_bytes,
+            max_bytes=0,
             step_factor=2,
             argv=argv,
             env=dict(self.run.env),
@@ -223,6 +212,10 @@ class Workload(Section):
         )
 
     # Its rules, how it is directed, and how it is judged.
+
+    def setting_problems(self) -> Iterator[Problem]:
+        """Those that are wrong on any target."""
+        yield from ()
 
     def problems(self) -> Iterator[Problem]:
         """The kind's own, beyond those in `rules`. Paths are relative to the run."""
@@ -244,14 +237,17 @@ class Workload(Section):
 
 
 def describe(extent: dict[str, Any]) -> str:
-    return f"{extent['kind']} on {count(extent['nodes'], 'node')}, at most {extent['mostNodeHours']:g} node-hours"
+    said = f"{extent['kind']} on {count(extent['nodes'], 'node')}, at most {extent['mostNodeHours']:g} node-hours"
+    if minutes := extent.get("pullMinutes"):
+        return f"{said}, with an allowance of {minutes} minutes for pulling its image"
+    return said
 
 
 def binary(directory: str | None, name: str) -> str:
     return str(PurePosixPath(directory, name)) if directory else name
 
 
-def _debug_bytes(run: Run) -> int:
+def _debug_bytes(run: BaseRun) -> int:
     asked = run.env.get("NCCL_DEBUG", "").upper()
     if asked in ("INFO", "TRACE"):
         return 4 * MIB

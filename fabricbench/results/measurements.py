@@ -19,10 +19,16 @@ class Turnout(Record):
     absent: dict[str, tuple[str, str]] = Field(default_factory=dict)
     # Every node of the run's pools. Only a directed run looks.
     delivered: list[str] = Field(default_factory=list)
-    # What earlier health checks left on the nodes. Times are seconds since the epoch.
+    # What earlier checks of the run's kind left on the nodes. Times are seconds since the epoch.
     passed_at: dict[str, int] = Field(default_factory=dict)
     health_labels: dict[str, dict[str, str]] = Field(default_factory=dict)
     tainted: list[str] = Field(default_factory=list)
+    # The nodes that passed the attempt of which this is a retest.
+    passed_before: list[str] = Field(default_factory=list)
+    # For each node that another kind of check has tainted against this run: that check's title.
+    shut_out: dict[str, str] = Field(default_factory=dict)
+    # The critical Xids that GKE has seen on each node since it booted.
+    xids: dict[str, list[int]] = Field(default_factory=dict)
     seen_at: float = 0
     seconds_for_capacity: float = 0
 
@@ -47,6 +53,13 @@ class PairTests(Record):
     causes: list[Finding] = Field(default_factory=list)
     versions: dict[str, str] = Field(default_factory=dict)
     cpu_figures: bool = False
+
+
+class Probing(Record):
+    # The nodes that were probed. Their passes are in the log.
+    nodes: list[str] = Field(default_factory=list)
+    # For each whose last pass did not come to its end: why.
+    unanswered: dict[str, str] = Field(default_factory=dict)
 
 
 class PartTrial(Record):
@@ -84,6 +97,7 @@ class Measurements(Record):
     # By moment: before or after.
     gpus: dict[str, GpuReadings] = Field(default_factory=dict)
     pairs: PairTests | None = None
+    probing: Probing | None = None
     search: Search | None = None
     sidecars: SidecarReport = Field(default_factory=SidecarReport)
     # The runner's transcript, which is saved as a file of its own.

@@ -6,12 +6,14 @@ import contextlib
 
 # The socket module loads this only on first use, which is after `lend_python` has looked.
 import encodings.idna  # noqa: F401
+import fcntl
 import json
 import os
 import re
 import resource
 import signal
 import socket
+import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -21,7 +23,7 @@ from . import launchers, node, peers
 from .execute import execute
 from .gpus import read_gpus
 from .lend import lend_python
-from .plan import PLAN_FILE, WORK_DIR, Order, Plan
+from .plan import PLAN_FILE, ROOT, WORK_DIR, Order, Plan
 from .transcript import RunnerError, Transcript
 
 _ORDERS = WORK_DIR / "orders"
@@ -94,6 +96,25 @@ def gpus(plan: Plan, transcript: Transcript) -> bool:
     return True
 
 
+def probe(plan: Plan, transcript: Transcript) -> bool:
+    """Runs the GPU probe as an order on standard input says, with the image's own Python."""
+    (ordered,) = json.loads(sys.stdin.readline())["launches"]
+    python, *options = ordered["argv"]
+    argv = [python, "-m", "runner.probe", "--node", os.environ["NODE_NAME"], *options]
+    env = {**node.saved_environment(), **ordered["env"]}
+    with (WORK_DIR / "probe.lock").open("w") as lock:
+        # A probe that lost its caller may still be running, and would halve this one's figures.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        try:
+            status = subprocess.run(argv, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, check=False).returncode
+        except OSError as error:
+            message = f"Cannot start {python}: {error.strerror}. Set python, or use another image."
+            raise RunnerError("missing-program", message) from None
+    if status:
+        raise RunnerError("probe-failed", f"The probe ended with code {status}. Its last words are in run.log.")
+    return True
+
+
 def flux(plan: Plan, transcript: Transcript) -> bool:
     """Runs on the lead broker of a Flux instance, which has already gathered its peers."""
     env = node.environment(plan)
@@ -133,7 +154,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 20), most_files))
-    commands = {each.__name__: each for each in (prepare, join, stand_by, tell, launch, clear, gpus, flux)}
+    commands = {each.__name__: each for each in (prepare, join, stand_by, tell, launch, clear, gpus, probe, flux)}
     plan: Plan = json.loads(Path(os.environ.get("FABRICBENCH_PLAN", PLAN_FILE)).read_text())
     transcript = Transcript(_print, plan["debug_bytes"])
     return 0 if _reported(transcript, lambda: commands[sys.argv[1]](plan, transcript)) else 1

@@ -13,10 +13,8 @@ import time
 from typing import Callable
 
 from .launchers import prepend
-from .plan import KEY_DIR, SSH_PORT, WORK_DIR, Plan
+from .plan import KEY_DIR, NO_LAUNCHER, SAVED_ENV, SSH_PORT, WORK_DIR, Plan
 from .transcript import RunnerError
-
-_SAVED_ENV = WORK_DIR / "env.json"
 
 
 def wait_for(ready: Callable[[], bool], seconds: float, code: str, what: str, every: float = 0.05) -> None:
@@ -31,8 +29,9 @@ def get_ready(plan: Plan) -> dict[str, str]:
     env = environment(plan)
     if plan["setup"]:
         env = _after_setup(plan, env)
-    _SAVED_ENV.write_text(json.dumps(env))
-    _start_sshd(plan, env)
+    SAVED_ENV.write_text(json.dumps(env))
+    if plan["launcher"] != NO_LAUNCHER:
+        _start_sshd(plan, env)
     return env
 
 
@@ -44,7 +43,7 @@ def environment(plan: Plan) -> dict[str, str]:
 
 
 def saved_environment() -> dict[str, str]:
-    env: dict[str, str] = json.loads(_SAVED_ENV.read_text())
+    env: dict[str, str] = json.loads(SAVED_ENV.read_text())
     return env
 
 

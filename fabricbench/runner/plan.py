@@ -13,7 +13,11 @@ WORK_DIR = ROOT / "work"
 TRACES_DIR = ROOT / "traces"
 # Where a run's own NCCL plugin is installed.
 PLUGIN_DIR = ROOT / "plugin"
+# Written once a pod's setup is over.
+SAVED_ENV = WORK_DIR / "env.json"
 SSH_PORT = 2222
+# The launcher of a run whose pods each work alone, and so need no SSH.
+NO_LAUNCHER = "none"
 RUNNER = ("sh", f"{RUNNER_DIR}/start.sh")
 
 

@@ -1,6 +1,7 @@
 """A stack's configuration: read, validated as a whole, and frozen."""
 
 from fabricbench.hardware.pools import Pool
+from fabricbench.kinds.gpu_settings import GpuRun
 from fabricbench.kinds.health import HealthRun
 from fabricbench.kinds.nccl import NcclRun
 from fabricbench.kinds.osu import OsuRun
@@ -12,6 +13,7 @@ from fabricbench.settings.stack import Settings
 
 __all__ = [
     "PLACEHOLDER_PROJECT",
+    "GpuRun",
     "HealthRun",
     "NcclRun",
     "OsuRun",

@@ -20,6 +20,7 @@ from fabricbench.settings.stack import Secrets, Settings
 from fabricbench.settings.stack_rules import stack_problems
 from fabricbench.trees import KeyPath
 from fabricbench.units import MIB, count
+from fabricbench.v1.copies import running_program, too_new_for
 
 NAMESPACE = "fabricbench:"
 NOT_FROM_THE_USER = ("stack", "project", "zone", "runsHoldSecrets", "secrets")
@@ -34,10 +35,12 @@ def validate(
     *,
     runs_hold_secrets: bool = False,
     secrets: Mapping[KeyPath, str] | None = None,
+    program: Path | None = None,
 ) -> Settings:
     """`config` has Pulumi's keys, such as `gcp:zone`. Objects may come as JSON text, as Pulumi passes them.
 
-    `secrets` are those of its values that were set with `--secret`.
+    `secrets` are those of its values that were set with `--secret`. `program` is the copy that is to build the
+    stack. Without it, the one that is running, if any.
     """
     ours = {path: value for path, value in (secrets or {}).items() if is_setting(path)}
     data = {key.removeprefix(NAMESPACE): decoded(v) for key, v in config.items() if key.startswith(NAMESPACE)}
@@ -60,6 +63,7 @@ def validate(
         problems += _problems_of_the_rest(data, error)
     else:
         problems += _rule_problems(settings, list(range(len(settings.runs))))
+        problems += too_new_for(program or running_program(), settings)
         region = config.get("gcp:region")
         if region and settings.zone and region != settings.region:
             problems.append(Problem("gcp:region", region, f"does not hold {settings.zone}. Remove it."))

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from fabricbench.errors import suggest
 from fabricbench.kinds.rules import workload_problems
-from fabricbench.kinds.run import Run
+from fabricbench.kinds.run import BaseRun
 from fabricbench.schema.problem import Problem
 from fabricbench.settings.stack import Settings
 
 
-def run_problems(settings: Settings, run: Run) -> Iterator[Problem]:
+def run_problems(settings: Settings, run: BaseRun) -> Iterator[Problem]:
     """Paths are relative to the run."""
     position = [id(other) for other in settings.runs].index(id(run))
     earlier, later = settings.runs[:position], settings.runs[position + 1 :]
@@ -25,12 +25,12 @@ def run_problems(settings: Settings, run: Run) -> Iterator[Problem]:
     if run.only_healthy_nodes:
         checked = {name for other in earlier if settings.workload(other).checks_nodes for name in other.pool}
         if not checked.issuperset(run.pool):
-            yield Problem("onlyHealthyNodes", True, "needs an earlier run of kind health on the same pool.")
+            yield Problem("onlyHealthyNodes", True, "needs an earlier run of kind health or gpu on the same pool.")
     if workload.interactive and any(set(other.pool) & set(run.pool) for other in later):
         yield Problem("interactive", True, "keeps its nodes, so it must be the pool's last run.")
 
 
-def _unknown_pools(settings: Settings, run: Run) -> Iterator[Problem]:
+def _unknown_pools(settings: Settings, run: BaseRun) -> Iterator[Problem]:
     def way_out(name: str) -> str:
         return suggest(name, settings.pools) if settings.pools else "Add one under fabricbench:pools."
 

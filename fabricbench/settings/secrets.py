@@ -44,6 +44,7 @@ _HIDDEN = {
     "runs.excludeNodes": _WORD,
     "runs.image": _WORD,
     "runs.pluginImage": _WORD,
+    "runs.python": _WORD,
     "runs.setup": MASK,
     "runs.sidecarFlags": MASK,
     "runs.sidecarImage": _WORD,

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from fabricbench.hardware.addresses import Nic, nics_of, region_of
 from fabricbench.hardware.pools import Pool, PoolName
-from fabricbench.kinds import AnyRun, workload_of
-from fabricbench.kinds.run import Run
+from fabricbench.kinds import KINDS, AnyRun, workload_of
+from fabricbench.kinds.run import BaseRun
 from fabricbench.kinds.target import Slurm, Target
 from fabricbench.kinds.workload import Workload
 from fabricbench.masking import Mask
@@ -58,6 +58,8 @@ class Settings(Section, SettingsOfVersion1):
     """Runs that share a pool go in this order; others run side by side."""
     rerun: str | int | float | None = None
     """Any new value runs everything again on the standing cluster."""
+    retest: bool = False
+    """A check that is repeated because it did not pass tests only the nodes that did not pass it."""
     fail_on_verdict: bool = True
     """Fail the update on any verdict but `pass`."""
     results_dir: Text = "results"
@@ -158,7 +160,7 @@ class Settings(Section, SettingsOfVersion1):
             return pool.networks or pool.machine.networks
         return tuple(nic.network for nic in self._nics_of(pool))
 
-    def workload(self, run: Run) -> Workload:
+    def workload(self, run: BaseRun) -> Workload:
         """The run, with all that it needs to know of this stack."""
         target = Target.model_construct(
             pools={name: self._spelt_out(self.pools[name]) for name in run.pool if name in self.pools},
@@ -173,12 +175,13 @@ class Settings(Section, SettingsOfVersion1):
         )
         return workload_of(run, target)
 
-    def job_name(self, run: Run, attempt: int, health_checks: list[str]) -> str:
+    def job_name(self, run: BaseRun, attempt: int, health_checks: list[str]) -> str:
         """Changes with everything that makes an earlier result stale, and with nothing else."""
         pools = [self.pools[name].chosen() for name in run.pool]
         target = self.slurm.chosen() if self.slurm else self.installs_node_software
         rerun = None if self.rerun is None else str(self.rerun)
-        return f"{run.name}-{digest(run.chosen(), pools, target, rerun, attempt, health_checks)[:8]}"
+        identity = digest(run.chosen(), pools, target, rerun, attempt, health_checks)
+        return f"{run.name}-{identity[:8]}{KINDS[run.kind].job_suffix}"
 
     def _nics_of(self, pool: Pool) -> list[Nic]:
         return nics_of(pool.machine, self.zone_of(pool), self.zone or "", self.network.gpu_cidr)

@@ -1,7 +1,11 @@
-"""The program as `fabricbench init` copied it in version 1.0."""
+"""The program as `fabricbench init` copied it in version 1.0, or since."""
 
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from fabricbench.schema.problem import Problem
 
 
 def flags_for_up(program: Path) -> list[str]:
@@ -15,3 +19,29 @@ def flags_for_up(program: Path) -> list[str]:
         file=sys.stderr,
     )
     return ["--skip-preview"]
+
+
+def running_program() -> Path | None:
+    """The one that this process has loaded. An old copy does not say so itself."""
+    file = getattr(sys.modules.get("stacks"), "__file__", None)
+    return Path(file).parents[1] if file else None
+
+
+def too_new_for(program: Path | None, settings: Any) -> Iterator[Problem]:
+    """The settings that this copy of the program would crash on, or ignore."""
+    if not program or not (program / "stacks/build.py").is_file() or _has_gpu_checks(program):
+        return
+    advice = f"is newer than this copy of the program. Run: fabricbench init --upgrade {program}"
+    if settings.retest:
+        yield Problem("retest", True, advice)
+    for index, run in enumerate(settings.runs):
+        if run.kind == "gpu":
+            yield Problem(f"runs[{index}].kind", run.kind, advice)
+        elif run.kind == "health" and run.only_healthy_nodes:
+            yield Problem(f"runs[{index}].onlyHealthyNodes", True, advice)
+
+
+def _has_gpu_checks(program: Path) -> bool:
+    """Either half may have been upgraded alone."""
+    wiring = program / "stacks/runs.py"
+    return (program / "components/runs/gpu.py").is_file() and wiring.is_file() and b"jobs_of" in wiring.read_bytes()

@@ -12,7 +12,7 @@ from pulumi.provider.experimental.analyzer import Analyzer
 import components
 from components.gcp.pool_args import PoolDescription
 from fabricbench.hardware.pools import Pool
-from fabricbench.kinds import KINDS, nccl, osu
+from fabricbench.kinds import KINDS, gpu_settings, nccl, osu
 from fabricbench.kinds.target import Slurm
 
 MEGA = "a3-megagpu-8g"
@@ -34,6 +34,7 @@ LEAST = {
     "Run": {"kind": "nccl", **ON_A_POOL},
     "NcclBenchmark": ON_A_POOL,
     "HealthCheck": ON_A_POOL,
+    "GpuCheck": ON_A_POOL,
     "OsuBenchmark": {**ON_A_POOL, "launcher": "flux"},
     "UccBenchmark": {"slurm": {}},
 }
@@ -50,7 +51,7 @@ def test_pulumi_s_analyzer_takes_them_all():
     for name, definition in found.items():
         assert definition.description and definition.inputs and definition.outputs, name
         assert list(inspect.signature(getattr(components, name)).parameters) == ["name", "args", "opts"]
-    assert {name for name, definition in found.items() if "verdict" in definition.outputs} == set(list(LEAST)[-6:])
+    assert {name for name, definition in found.items() if "verdict" in definition.outputs} == set(list(LEAST)[-7:])
 
 
 @each_component
@@ -105,6 +106,8 @@ def test_a_misspelt_argument_is_refused_before_any_resource(name):
     [
         (components.NcclBenchmarkArgs, KINDS["nccl"].settings(), components.RunArgs),
         (components.HealthCheckArgs, KINDS["health"].settings(), components.RunArgs),
+        (components.GpuCheckArgs, KINDS["gpu"].settings(), components.RunArgs),
+        (components.FloorsArgs, gpu_settings.Floors, None),
         (components.OsuBenchmarkArgs, KINDS["osu"].settings(), components.RunArgs),
         (components.UccBenchmarkArgs, KINDS["ucc"].settings(), components.RunArgs),
         (components.CollectiveArgs, nccl.Collective, None),

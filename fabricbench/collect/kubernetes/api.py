@@ -38,7 +38,7 @@ class Api:
         self._connection, self._ask, self._namespace = connection, connection.ask, namespace
         self._core, self._batch = client.CoreV1Api(connection.client), client.BatchV1Api(connection.client)
         self._short_calls = ThreadPoolExecutor(32)
-        # The launches of a round must all run at once.
+        # The launches of a round, and the probes of a pass, must all run at once.
         self._long_calls = ThreadPoolExecutor(MAX_NODES)
 
     def job(self, name: str) -> Object:
@@ -120,7 +120,7 @@ class Api:
         self, pod: Pod, command: str, order: Order | None, seconds: float, abandon: Callable[[], bool]
     ) -> Future[bytes]:
         """Runs one of the runner's commands in a pod that stands by. It may end in ExecLostError."""
-        threads = self._long_calls if command == "launch" else self._short_calls
+        threads = self._long_calls if command in ("launch", "probe") else self._short_calls
         once = partial(self._connection.execute, pod.path, pod.main, [*RUNNER, command], json.dumps(order), seconds)
         if command in _SAFE_TO_REPEAT:
             return threads.submit(_repeated, partial(once, abandon))

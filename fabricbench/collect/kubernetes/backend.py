@@ -11,17 +11,18 @@ from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.follow import follow, has_launched
 from fabricbench.collect.kubernetes.gather import gather_all, gather_available
 from fabricbench.collect.kubernetes.job import Job
-from fabricbench.collect.kubernetes.marks import health_labels, is_tainted, passed_at, write_marks
+from fabricbench.collect.kubernetes.marks import write_marks
 from fabricbench.collect.kubernetes.pods import Pod, host_of
-from fabricbench.collect.kubernetes.stream import ExecLostError, ExecOverdueError
+from fabricbench.collect.kubernetes.probing import probe_all
+from fabricbench.collect.kubernetes.stream import ExecOverdueError, output_of
+from fabricbench.collect.kubernetes.turnout import turnout_of
 from fabricbench.collect.store import Store
 from fabricbench.hardware.labels import Mark, Requirement
 from fabricbench.kinds.backend import Backend, Group, HaltError
 from fabricbench.kinds.workload import Workload
 from fabricbench.results.measurements import GpuReadings, SidecarReport, Turnout
-from fabricbench.results.model import Host
 from fabricbench.results.parse import parse_bytes
-from fabricbench.runner.plan import Order
+from fabricbench.runner.plan import Launch, Order
 from fabricbench.runner.transcript import Transcript
 from fabricbench.units import count
 
@@ -75,6 +76,7 @@ class DirectedJob:
         self._job, self._required = job, required
         self.context: dict[str, Any] = {}
         self.lost: set[str] = set()
+        self.unanswered: dict[str, str] = {}
         self._pods: dict[str, Pod] = {}
         self._began = job.clock.now()
         self._rounds, self._rounds_began = 0, 0.0
@@ -83,18 +85,7 @@ class DirectedJob:
     def gather(self) -> Turnout:
         present = gather_available(self._job, self._required)
         self._pods = present.ready
-        hosts = [host_of(node) for node in present.eligible.values()]
-        return Turnout(
-            hosts=hosts,
-            ready=[host.name for host in sorted(hosts, key=_by_topology) if host.name in present.ready],
-            absent=present.absent,
-            delivered=list(present.delivered),
-            passed_at=passed_at(present.eligible),
-            health_labels=health_labels(present.eligible),
-            tainted=[name for name, node in present.delivered.items() if is_tainted(node)],
-            seen_at=self._job.clock.time(),
-            seconds_for_capacity=present.seconds_for_capacity,
-        )
+        return turnout_of(self._job, present)
 
     def no_capacity(self, turnout: Turnout, wanted: int) -> HaltError:
         return causes.no_capacity(self._job, len(turnout.ready), wanted, self._job.clock.now() - self._began)
@@ -102,7 +93,7 @@ class DirectedJob:
     def read_gpus(self, nodes: Sequence[str], moment: str) -> GpuReadings:
         calls = {name: self._job.call(self._pods[name], "gpus") for name in nodes}
         self._job.clock.wait(calls.values())
-        output = b"".join(map(_output, calls.values()))
+        output = b"".join(map(output_of, calls.values()))
         self._job.store.append(f"gpus-{moment}.log", output)
         events = parse_bytes(output).named("gpus")
         answered = {event["node"] for event in events}
@@ -139,6 +130,9 @@ class DirectedJob:
                 job.store.append(f"rounds/{self._rounds}/{_file_name(group)}.log", _transcript(call))
         return list(map(_transcript, calls))
 
+    def probe(self, nodes: Sequence[str], launch: Launch, seconds: int) -> bytes:
+        return probe_all(self._job, [self._pods[name] for name in nodes], launch, seconds, self.unanswered)
+
     def clear(self, nodes: Sequence[str]) -> None:
         if not nodes:
             return
@@ -159,7 +153,7 @@ class DirectedJob:
         return _read_sidecars(self._job, nodes)
 
     def mark(self, marks: Mapping[str, Mark]) -> None:
-        write_marks(self._job.api, self._job.name, marks)
+        write_marks(self._job.api, self._job.name, marks, self._job.workload.check)
 
     def release(self, finished: bool) -> None:
         try:
@@ -211,35 +205,20 @@ class DirectedJob:
             job.wait_until_over(_WIND_DOWN_SECONDS)
 
 
-def _by_topology(host: Host) -> tuple[str, ...]:
-    return host.block, host.rack, host.physical_host, host.name
-
-
 def _file_name(group: Group) -> str:
     """All the names of a large group would not fit in one."""
     first, *between, last = group.nodes
     return f"{first}+{len(between)}-more+{last}" if between else f"{first}+{last}"
 
 
-def _output(call: Future[bytes]) -> bytes:
-    try:
-        return call.result()
-    except ExecLostError as error:
-        return _whole_lines(error.output)
-
-
 def _transcript(launch: Future[bytes]) -> bytes:
     """The runner ends a launch at its limit. On a node so hung that it cannot, that is said in its place."""
-    lines = [_output(launch)]
+    lines = [output_of(launch)]
     if isinstance(launch.exception(), ExecOverdueError):
         transcript = Transcript(lines.append, debug_bytes=0)
         transcript.event("error", code="timeout", message="The launch passed its time limit, and could not be ended.")
         transcript.event("done")
     return b"".join(lines)
-
-
-def _whole_lines(output: bytes) -> bytes:
-    return output[: output.rfind(b"\n") + 1]
 
 
 def _read_sidecars(job: Job, nodes: Collection[str] | None) -> SidecarReport:

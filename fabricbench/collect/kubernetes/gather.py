@@ -6,8 +6,9 @@ from datetime import datetime
 from fabricbench.collect.kubernetes import causes
 from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.job import Job
+from fabricbench.collect.kubernetes.marks import is_tainted
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition
-from fabricbench.hardware.labels import GPU, Requirement, in_pools, satisfies
+from fabricbench.hardware.labels import CHECKS, GPU, Requirement, in_pools, satisfies
 from fabricbench.units import format_duration
 
 # The scheduler gets this long to place a pod before we ask what else is on the node.
@@ -68,6 +69,8 @@ class Attendance:
     ready: dict[str, Pod] = field(default_factory=dict)
     # For each eligible node with no ready pod: its state, and why.
     absent: dict[str, tuple[str, str]] = field(default_factory=dict)
+    # For each node that would be eligible but for a check's taint: that check's title.
+    shut_out: dict[str, str] = field(default_factory=dict)
     seconds_for_capacity: float = 0
 
 
@@ -82,12 +85,7 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
     while True:
         if job.queue_gave_up:
             raise causes.queue_gave_up(job)
-        delivered = job.nodes(in_pools(job.workload.target.pools))
-        eligible = {name: node for name, node in delivered.items() if satisfies(node["metadata"]["labels"], required)}
-        usable = eligible.keys() - job.sidecars.dead_nics.keys()
-        present = Attendance(
-            delivered, eligible, {p.node: p for p in job.pods.values() if p.ready and p.node in usable}
-        )
+        present = _attendance(job, required)
         now = job.clock.now()
         arrived = dict.fromkeys(present.eligible, now) | arrived
         took = {name: now - arrived.get(name, now) for name in present.ready} | took
@@ -110,6 +108,18 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
                 return present
             job.progress.say("starting pods", f", {len(present.ready)} of {len(present.eligible)}")
         job.wait()
+
+
+def _attendance(job: Job, required: list[Requirement]) -> Attendance:
+    workload = job.workload
+    delivered = job.nodes(in_pools(workload.target.pools))
+    chosen = {name: node for name, node in delivered.items() if satisfies(node["metadata"]["labels"], required)}
+    untolerated = [check for check in CHECKS if workload.checks_nodes and check not in workload.tolerated_checks]
+    shut_out = {name: check.title for name, node in chosen.items() for check in untolerated if is_tainted(node, check)}
+    eligible = {name: node for name, node in chosen.items() if name not in shut_out}
+    usable = eligible.keys() - job.sidecars.dead_nics.keys()
+    ready = {pod.node: pod for pod in job.pods.values() if pod.ready and pod.node in usable}
+    return Attendance(delivered, eligible, ready, shut_out=shut_out)
 
 
 def _more_nodes_may_come(job: Job, present: Attendance, wanted: int, waited: float, straggler_wait: int) -> bool:

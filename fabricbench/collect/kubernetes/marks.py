@@ -7,50 +7,56 @@ from http import HTTPStatus
 from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.pods import Object
-from fabricbench.hardware.labels import HEALTH, PASSED_LABEL, Mark
+from fabricbench.hardware.labels import HEALTH_CHECK, Check, Mark, not_passed_label
 
-TAINT = {"key": HEALTH, "value": "failed", "effect": "NoSchedule"}
 _TRIES = 5
 
 
-def is_tainted(node: Object) -> bool:
-    return any(taint["key"] == HEALTH for taint in node["spec"].get("taints", ()))
+def is_tainted(node: Object, check: Check = HEALTH_CHECK) -> bool:
+    return any(taint["key"] == check.key for taint in node["spec"].get("taints", ()))
 
 
-def passed_at(nodes: Mapping[str, Object]) -> dict[str, int]:
+def passed_at(nodes: Mapping[str, Object], check: Check = HEALTH_CHECK) -> dict[str, int]:
     """When each node passed, of those whose last check they did pass."""
     times = {}
     for name, node in nodes.items():
         labels = node["metadata"]["labels"]
-        tested = labels.get(f"{HEALTH}-runtime-sec", "")
-        if labels.get(f"{HEALTH}-result") == "pass" and tested.isdecimal() and not is_tainted(node):
+        tested = labels.get(f"{check.key}-runtime-sec", "")
+        if labels.get(f"{check.key}-result") == "pass" and tested.isdecimal() and not is_tainted(node, check):
             times[name] = int(tested)
     return times
 
 
-def health_labels(nodes: Mapping[str, Object]) -> dict[str, dict[str, str]]:
+def passed_job(nodes: Mapping[str, Object], check: Check, *jobs: str) -> list[str]:
+    """The nodes whose last check was one of these Jobs, and which passed it."""
+    return [name for name, node in nodes.items() if node["metadata"]["labels"].get(check.passed_label) in jobs]
+
+
+def health_labels(nodes: Mapping[str, Object], check: Check = HEALTH_CHECK) -> dict[str, dict[str, str]]:
     """What earlier checks wrote on each node."""
     return {
-        name: {key: value for key, value in node["metadata"]["labels"].items() if key.startswith(HEALTH)}
+        name: {key: value for key, value in node["metadata"]["labels"].items() if key.startswith(check.key)}
         for name, node in nodes.items()
     }
 
 
-def write_marks(api: Api, job: str, marks: Mapping[str, Mark]) -> None:
+def write_marks(api: Api, job: str, marks: Mapping[str, Mark], check: Check = HEALTH_CHECK) -> None:
     with ThreadPoolExecutor(32) as threads:
-        list(threads.map(lambda name: _write(api, job, name, marks[name]), marks))
+        list(threads.map(lambda name: _write(api, job, check, name, marks[name]), marks))
 
 
-def _write(api: Api, job: str, name: str, mark: Mark) -> None:
+def _write(api: Api, job: str, check: Check, name: str, mark: Mark) -> None:
+    labels = {check.passed_label: job if mark.passed else None, not_passed_label(job): None if mark.passed else job}
+    taint = {"key": check.key, "value": "failed", "effect": "NoSchedule"}
     for tries_left in reversed(range(_TRIES)):
         try:
-            patch: Object = {"metadata": {"labels": {PASSED_LABEL: job if mark.passed else None, **mark.labels}}}
+            patch: Object = {"metadata": {"labels": {**labels, **mark.labels}}}
             if mark.tainted is not None:
                 # Taints are replaced as a whole, so the version guards other people's against us.
                 node = api.node(name)
-                others = [each for each in node["spec"].get("taints", ()) if each["key"] != HEALTH]
+                others = [each for each in node["spec"].get("taints", ()) if each["key"] != check.key]
                 patch["metadata"]["resourceVersion"] = node["metadata"]["resourceVersion"]
-                patch["spec"] = {"taints": [*others, TAINT] if mark.tainted else others}
+                patch["spec"] = {"taints": [*others, taint] if mark.tainted else others}
             api.patch_node(name, patch)
             return
         except RefusedError as error:

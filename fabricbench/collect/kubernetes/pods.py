@@ -1,5 +1,6 @@
 """What a collector reads in a pod and a node."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +26,14 @@ def host_of(node: Object) -> Host:
         rack=labels.get(f"{_TOPOLOGY}-subblock") or labels.get("topology.gke.io/rack", ""),
         physical_host=labels.get(f"{_TOPOLOGY}-host", ""),
     )
+
+
+def xids_of(node: Object) -> list[int]:
+    """GKE's device plugin keeps them in a condition's reason, as the keys of a JSON object, until a reboot."""
+    critical = condition(node, "XidCriticalError")
+    if critical.get("status") != "True":
+        return []
+    return sorted({int(xid) for xid in re.findall(r'"(\d{1,4})"\s*:', critical.get("reason", ""))})
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 
 import websocket
 from websocket import ABNF
@@ -65,6 +66,14 @@ def converse(channel: websocket.WebSocket, stdin: str, seconds: float, abandon: 
         # `close` would wait for an answer, and there may be nobody to give one.
         channel.shutdown()
     raise ExecLostError("it was no longer needed", bytes(output))
+
+
+def output_of(call: Future[bytes]) -> bytes:
+    """Of a command whose connection failed, the whole lines that came before that."""
+    try:
+        return call.result()
+    except ExecLostError as error:
+        return error.output[: error.output.rfind(b"\n") + 1]
 
 
 def _raise_unless_it_ran(text: bytes) -> None:

@@ -1,0 +1,164 @@
+"""What the kinds that test each node have in common: which nodes they take, spare and miss."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Annotated, ClassVar, cast
+
+from pydantic import Field
+
+from fabricbench.hardware.labels import HOSTNAME_LABEL, Requirement, label_in, label_not_in
+from fabricbench.hardware.pools import MAX_NODES
+from fabricbench.kinds.backend import Backend, DirectedBackend, HaltError
+from fabricbench.kinds.fleet import ASK_FOR_THE_REST, shortfall, undelivered
+from fabricbench.kinds.run import BaseRun
+from fabricbench.kinds.workload import Workload
+from fabricbench.results.measurements import Measurements, Turnout
+from fabricbench.results.model import Finding, Node
+from fabricbench.schema.fields import CommaList, NodeName, Number
+from fabricbench.units import HOUR, named
+
+
+class CheckRun(BaseRun):
+    validity_hours: Number = Field(24, ge=0, le=24 * 365)
+    """A node that passed within this many hours is not tested again."""
+    dry_run: bool = True
+    """Write labels but no taints."""
+    max_tainted_share: float = Field(0.25, ge=0, le=1)
+    """If more of the fleet than this would be tainted, none is."""
+    opt_in: bool | None = None
+    """Test only nodes with the check's `test` label set to `true`. On by default on existing clusters."""
+    only_nodes: Annotated[tuple[NodeName, ...], CommaList] = Field((), max_length=MAX_NODES)
+    """Test these nodes alone. Naming a node opts it in."""
+    exclude_nodes: Annotated[tuple[NodeName, ...], CommaList] = Field((), max_length=MAX_NODES)
+    """Leave these nodes out."""
+
+
+class NodeCheck(Workload):
+    run: CheckRun
+
+    checks_nodes: ClassVar = True
+
+    @property
+    def nodes(self) -> int:
+        run = self.run
+        if self.target.slurm:
+            return super().nodes
+        if run.only_nodes:
+            return run.nodes or len(set(run.only_nodes) - set(run.exclude_nodes))
+        return run.nodes or sum(pool.nodes for pool in self.pools)
+
+    @property
+    def is_directed(self) -> bool:
+        return True
+
+    @property
+    def needs_opt_in(self) -> bool:
+        if self.run.opt_in is not None:
+            return self.run.opt_in
+        return not (self.target.own_nodes or self.target.slurm or self.run.only_nodes)
+
+    def node_requirements(self, health_checks: list[str]) -> list[Requirement]:
+        required = super().node_requirements(health_checks)
+        if self.needs_opt_in:
+            required.append(label_in(f"{self.check.key}-test", "true"))
+        if self.run.only_nodes:
+            required.append(label_in(HOSTNAME_LABEL, *self.run.only_nodes))
+        if self.run.exclude_nodes:
+            required.append(label_not_in(HOSTNAME_LABEL, *self.run.exclude_nodes))
+        return required
+
+    def gather(self, backend: Backend, measured: Measurements) -> Turnout:
+        """Halts where there is no node to test."""
+        measured.turnout = turnout = backend.gather()
+        if turnout.hosts:
+            return turnout
+        if not turnout.delivered:
+            raise cast(DirectedBackend, backend).no_capacity(turnout, self.nodes)
+        if turnout.shut_out or (self.run.only_healthy_nodes and not self.needs_opt_in):
+            raise HaltError("too-few-healthy", "No node passed the checks before it.", "See their results.")
+        return turnout
+
+    # The nodes that need no test.
+
+    @abstractmethod
+    def vouched_for(self, labels: Mapping[str, str]) -> bool:
+        """Whether the pass in a node's labels was of this same test."""
+
+    def passed_lately(self, turnout: Turnout, node: str) -> bool:
+        if node not in turnout.passed_at:
+            return False
+        is_recent = 0 <= turnout.seen_at - turnout.passed_at[node] < self.run.validity_hours * HOUR
+        return is_recent and self.vouched_for(turnout.health_labels.get(node, {}))
+
+    def passed_before(self, turnout: Turnout, node: str) -> bool:
+        """Whether this is a retest, and the node passed the attempt before it."""
+        return node in turnout.passed_at and node in turnout.passed_before
+
+    def all_passed_before(self, turnout: Turnout) -> bool:
+        """Then a retest has nothing left to do, and the earlier verdict stands."""
+        return bool(turnout.hosts) and all(self.passed_before(turnout, host.name) for host in turnout.hosts)
+
+    def is_spared(self, turnout: Turnout, node: str) -> bool:
+        return self.passed_before(turnout, node) or self.passed_lately(turnout, node)
+
+    def spared_node(self, turnout: Turnout, name: str) -> Node:
+        when = "before this retest" if self.passed_before(turnout, name) else "within the validity window"
+        return Node(name=name, verdict="pass", state="skipped", evidence=[f"passed {when}"])
+
+    # The nodes that could not be tested.
+
+    def absent_nodes(self, turnout: Turnout) -> Iterator[Node]:
+        run = self.run
+        absent = {} if run.nodes and len(turnout.ready) >= run.nodes else dict(turnout.absent)
+        accounted = {*(host.name for host in turnout.hosts), *run.exclude_nodes, *self._left_out(turnout)}
+        absent |= {name: ("missing", "is not in the pool") for name in run.only_nodes if name not in accounted}
+        for name, (state, why) in absent.items():
+            if state == "busy" and self.is_spared(turnout, name):
+                yield self.spared_node(turnout, name)
+            else:
+                next_step = "Test it once it can run a pod."
+                yield Node(name=name, verdict="inconclusive", state=state, evidence=[why], next_step=next_step)
+
+    def undelivered_nodes(self, turnout: Turnout) -> Iterator[Node]:
+        """They have no names, so they are numbered."""
+        if not self._takes_whole_pools:
+            return
+        for number in range(1, undelivered(self, turnout) + 1):
+            yield Node(
+                name=f"missing-{self.run.pool[0]}-{number}",
+                verdict="inconclusive",
+                state="missing",
+                evidence=["was never delivered"],
+                next_step=ASK_FOR_THE_REST,
+            )
+
+    def turnout_findings(self, turnout: Turnout) -> Iterator[Finding]:
+        if self._takes_whole_pools:
+            yield from shortfall(self, turnout)
+        elif self.needs_opt_in and not (turnout.hosts or self.run.only_nodes):
+            also = " and passed the checks before it" if self.run.only_healthy_nodes else ""
+            yield Finding(
+                code="no-opt-in",
+                severity="inconclusive",
+                message=f"No node has opted in{also}.",
+                next_step=f"Run: kubectl label node NODE {self.check.key}-test=true",
+            )
+        for title in sorted(set(turnout.shut_out.values())):
+            names = [name for name, check in turnout.shut_out.items() if check == title]
+            yield Finding(
+                code="left-out",
+                severity="warning",
+                message=f"Not tested, since a {title} has tainted them: {named(names)}.",
+                next_step=f"The taint comes off when they pass a {title} with dryRun: false.",
+            )
+
+    @property
+    def _takes_whole_pools(self) -> bool:
+        """After another check, the nodes that never came are that one's news."""
+        return not (self.target.slurm or self.run.only_nodes or self.needs_opt_in or self.run.only_healthy_nodes)
+
+    def _left_out(self, turnout: Turnout) -> set[str]:
+        """Those that are there, and that an earlier check has turned down."""
+        if self.run.only_healthy_nodes:
+            return set(turnout.delivered) - {host.name for host in turnout.hosts}
+        return set(turnout.shut_out)
