@@ -63,7 +63,7 @@ class SlurmLeaseProvider(_OncePerTrigger):
     """In the state before anything is allocated, because a killed update records nothing and cleans up nothing."""
 
     def create(self, props: Props) -> CreateResult:
-        from fabricbench.collect.slurm import Cluster
+        from fabricbench.collect.slurm_cluster import Cluster
 
         token = f"fabricbench-{secrets.token_hex(12)}"
         # Nothing is allocated through a way in that does not work, so a mistyped host cannot block destroy.
@@ -72,7 +72,7 @@ class SlurmLeaseProvider(_OncePerTrigger):
         return CreateResult(token, outs | {"secrets": props.get("secrets", [])})
 
     def delete(self, _id: str, _props: Props) -> None:
-        from fabricbench.collect.slurm import Cluster
+        from fabricbench.collect.slurm_cluster import Cluster
 
         _without_traceback()
         if _props["unreachable"] or _props["token"] in _released_leases:

@@ -63,6 +63,11 @@ def _run(plan: Plan, launch: Launch, command: Command, transcript: Transcript, k
     left_out = ("argv", "env", "path", "library_path", "pmi") if plan["secret"] else ("argv", "env")
     described = {key: value for key, value in launch.items() if key not in left_out}
     transcript.event("launch", command="" if plan["secret"] else shlex.join(command.argv), **described)
+    return run_command(command, transcript, keep_going)
+
+
+def run_command(command: Command, transcript: Transcript, keep_going: Callable[[], None]) -> int:
+    """Relays its output, and ends it if `keep_going` raises."""
     try:
         process = subprocess.Popen(
             command.argv,

@@ -6,7 +6,8 @@ from fake_cluster import FakeClock
 from transcripts import event
 
 from fabricbench.collect.pyxis import pyxis_image
-from fabricbench.collect.slurm import Allocation, Cluster
+from fabricbench.collect.slurm import Allocation
+from fabricbench.collect.slurm_cluster import Cluster
 from fabricbench.collect.store import Destination, Store
 from fabricbench.errors import BadInputError
 from fabricbench.kinds.backend import Group
