@@ -87,6 +87,7 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command(rehearse, stack=True, as_json=True)
     sub.add_argument("--slow-node", type=int, metavar="N", help="throttle the link of node N, counting from 0")
+    sub.add_argument("--weak-gpu", type=int, metavar="N", help="make one GPU of node N slow, counting from 0")
     sub.add_argument("--missing-nodes", type=int, default=0, metavar="N", help="deliver N nodes too few")
     sub.add_argument("--keep", action="store_true", help="hold the cluster open for pulumi and kubectl")
 
@@ -125,7 +126,8 @@ def rehearse(arguments: argparse.Namespace) -> int:
     from fabricbench.rehearsal.command import rehearse
     from fabricbench.report.text import to_terminal
 
-    result = rehearse(find_stack(arguments.stack), arguments.slow_node, arguments.missing_nodes, arguments.keep)
+    stack = find_stack(arguments.stack)
+    result = rehearse(stack, arguments.slow_node, arguments.missing_nodes, arguments.keep, arguments.weak_gpu)
     print(result.to_json() if arguments.json else to_terminal(result), end="")
     return PASS if result.verdict == "pass" else NOT_PASSED
 

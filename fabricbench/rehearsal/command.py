@@ -11,10 +11,11 @@ from pathlib import Path
 from fabricbench.errors import BadInputError, EnvironmentFailedError
 from fabricbench.project import Stack
 from fabricbench.rehearsal import layout, tools
+from fabricbench.rehearsal.faults import faults_for
 from fabricbench.rehearsal.overrides import scaled_down
 from fabricbench.rehearsal.sandbox import Sandbox
 from fabricbench.results.model import Result
-from fabricbench.settings import Settings, validate
+from fabricbench.settings import validate
 from fabricbench.settings.stack_rules import unread_warning
 from fabricbench.v1.copies import flags_for_up
 
@@ -22,11 +23,13 @@ _KEPT_REHEARSALS = 20
 # The main resources, and what the collectors say. The report is printed at the end.
 _WORTH_SHOWING = re.compile(
     r"(Cluster|NodePool|DaemonSet|Job|Lease|Collector) \S+ (creat|delet)ed"
-    r"|:Stack \S+ \w+ \(\d+s\) [a-z][\w-]*: (wait|start|meas|round)"
+    r"|:Stack \S+ \w+ \(\d+s\) [a-z][\w-]*: (wait|start|meas|prob|round)"
 )
 
 
-def rehearse(stack: Stack, slow_node: int | None, missing_nodes: int, keep: bool) -> Result:
+def rehearse(
+    stack: Stack, slow_node: int | None, missing_nodes: int, keep: bool, weak_gpu: int | None = None
+) -> Result:
     asked = stack.offline_settings()
     if not asked.runs:
         raise BadInputError(f"Stack {stack.name} has no runs to rehearse. Add one under fabricbench:runs.")
@@ -34,7 +37,7 @@ def rehearse(stack: Stack, slow_node: int | None, missing_nodes: int, keep: bool
     if asked.secrets.unread:
         notes.append(unread_warning(asked.secrets.unread))
     settings = validate(config, stack.name)
-    faults = _faults(settings, slow_node, missing_nodes)
+    faults = faults_for(settings, slow_node, missing_nodes, weak_gpu)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         sandbox = Sandbox(stack.program, stack.name, config)
@@ -62,22 +65,6 @@ def rehearse(stack: Stack, slow_node: int | None, missing_nodes: int, keep: bool
             raise EnvironmentFailedError(f"The update gave no verdict:\n{output[-3000:]}\n{sandbox.service_log()}")
     _say(f"Destroyed. Results: {result.context['folder']}\n")
     return result
-
-
-def _faults(settings: Settings, slow_node: int | None, missing_nodes: int) -> dict[str, list[object]]:
-    nodes = [layout.node_name(name, index) for name, pool in settings.pools.items() for index in range(pool.nodes)]
-    if slow_node is not None and slow_node not in range(len(nodes)):
-        choice = f"Use 0 to {len(nodes) - 1}." if nodes else "It is only for stacks with pools."
-        raise BadInputError(f"--slow-node {slow_node}: the rehearsal has no such node. {choice}")
-    if missing_nodes and missing_nodes not in range(len(nodes) + 1):
-        raise BadInputError(f"--missing-nodes {missing_nodes}: use 0 to {len(nodes)}.")
-    faults: dict[str, list[object]] = {"missing": [missing_nodes]} if missing_nodes else {}
-    if slow_node is not None:
-        faults["slow"] = [nodes[slow_node]]
-    for pool in settings.pools.values():
-        if pool.reservation:
-            faults["reservation"] = [pool.machine.name, len(nodes), 0]
-    return faults
 
 
 def _pulumi(sandbox: Sandbox, command: str, *flags: str) -> str:

@@ -10,6 +10,8 @@ CLOUD = HOME / "cloud"
 # One file for each fault that is switched on. Pods see the folder too.
 FAULTS = HOME / "faults"
 BIN = HOME / "bin"
+# On Slurm, the site's own Python with PyTorch.
+SITE_PYTHON = BIN / "pytorch-python"
 CERTIFICATE = HOME / "cluster.pem"
 KUBECONFIG = HOME / "kubeconfig"
 IMAGES = HOME / "images.tar"
@@ -23,6 +25,7 @@ GATEWAY = "10.77.0.1"
 ENDPOINT = "gke.rehearsal.test"
 GOOGLE_APIS_PORT = 8080
 TOKEN = "rehearsal"
+SLURM_NODES = ("node0", "node1")
 
 
 def tools() -> Path:

@@ -41,6 +41,7 @@ class Node:
             "ADDRESS": address,
             "GATEWAY": GATEWAY,
             "LABELS": labels,
+            "GPUS": str(shape.gpus),
             "HAS_PLUGIN": "y" if shape.has_plugin else "",
         }
         namespaces = ("--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child", "--mount-proc")

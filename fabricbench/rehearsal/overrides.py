@@ -3,6 +3,7 @@
 import copy
 from typing import Any
 
+from fabricbench.kinds.run import Run
 from fabricbench.kinds.workload import Workload
 from fabricbench.rehearsal import layout
 from fabricbench.settings import Settings
@@ -12,9 +13,13 @@ _MAX_NODES = 4
 # Well under a healthy pair of namespaces, and three times what a throttled link carries.
 _HEALTH_FLOOR = 0.015
 _GROUP_FLOOR = 0.01
+_SHORT_SWEEP = {"minBytes": 4 * KIB, "maxBytes": MIB, "warmupIters": 1, "iters": 5, "cpus": "none"}
+_PAIR_TEST = {"minBytes": 2 * MIB, "maxBytes": 2 * MIB, "iters": 3, "minBusbw": _HEALTH_FLOOR}
+# Healthy stand-in devices are within a factor of two, and a weak one is 24 times slower. The floor is for a lone one.
+_SHORT_PROBE = {"duration": "2s", "maxSlowdown": 0.8, "floors": {"matmul": 1e-6}}
 _NOT_FOR_STAND_INS = (
     *("image", "binDir", "setup", "baseline", "telemetry", "resources", "minBusbw", "minScaling", "pools"),
-    *("launcher", "interactive"),
+    *("launcher", "interactive", "python", "dcgm"),
 )
 
 
@@ -60,19 +65,33 @@ def scaled_down(config: dict[str, Any], settings: Settings) -> tuple[dict[str, A
     return new, notes
 
 
+def runs_the_probe(workload: Workload) -> bool:
+    """Otherwise it sweeps over message sizes."""
+    return not isinstance(workload.run, Run)
+
+
 def _run_overrides(workload: Workload) -> dict[str, Any]:
     run = workload.run
-    wanted: dict[str, Any] = {"minBytes": 4 * KIB, "maxBytes": MIB, "warmupIters": 1, "iters": 5, "cpus": "none"}
-    if run.repeats > 2:
-        wanted["repeats"] = 2
+    wanted = _probe_overrides(workload) if runs_the_probe(workload) else _sweep_overrides(workload)
     if run.nodes:
         wanted["nodes"] = min(run.nodes, 2 if workload.target.slurm else _MAX_NODES * len(run.pool))
+    return wanted | {key: [] for key in ("onlyNodes", "excludeNodes") if key in run.chosen()}
+
+
+def _probe_overrides(workload: Workload) -> dict[str, Any]:
+    on_slurm = {"gpusPerNode": 1, "python": str(layout.SITE_PYTHON)} if workload.target.slurm else {}
+    return _SHORT_PROBE | on_slurm
+
+
+def _sweep_overrides(workload: Workload) -> dict[str, Any]:
+    wanted: dict[str, Any] = dict(_SHORT_SWEEP)
+    chosen = workload.run.chosen()
+    if workload.run.model_dump()["repeats"] > 2:
+        wanted["repeats"] = 2
     if workload.ranks_per_node > 1:
         wanted["gpusPerNode"] = 2 if workload.nodes == 1 else 1
     if workload.checks_nodes:
-        wanted |= {"minBytes": 2 * MIB, "maxBytes": 2 * MIB, "iters": 3, "minBusbw": _HEALTH_FLOOR}
-    chosen = run.chosen()
-    wanted |= {key: [] for key in ("onlyNodes", "excludeNodes") if key in chosen}
+        wanted |= _PAIR_TEST
     if any(len(collective) > 1 for collective in chosen.get("collectives", ())):
         wanted["collectives"] = list(dict.fromkeys(collective["name"] for collective in chosen["collectives"]))
     if "scaling" in chosen or "soak" in chosen:

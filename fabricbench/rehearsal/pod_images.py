@@ -48,7 +48,8 @@ def roles_of(settings: Settings) -> dict[str, str]:
         roles |= {transport.sidecar.image: "sidecar"} if transport.sidecar else {}
     for workload in settings.workloads if not settings.slurm else ():
         used = workload.images
-        for image, role in ((used.main, "tests"), (used.plugin, "installer"), (used.sidecar, "sidecar")):
+        main = "pytorch" if used.main == images.PYTORCH else "tests"
+        for image, role in ((used.main, main), (used.plugin, "installer"), (used.sidecar, "sidecar")):
             if image:
                 roles.setdefault(image, role)
     mirrored = {_qualified(images.mirrored(settings.image_registry, image)): role for image, role in roles.items()}
@@ -73,6 +74,16 @@ def wrapper(*argv: object) -> str:
 
 def benchmark_program() -> str:
     return f"#!{layout.tools()}/bin/python -B\n" + (layout.STAND_INS / "benchmark.py").read_text()
+
+
+def nvidia_smi_program() -> str:
+    return f"#!{layout.tools()}/bin/python -BIS\n" + (layout.STAND_INS / "nvidia_smi.py").read_text()
+
+
+def pytorch_python(folder: Path | str) -> str:
+    """A Python whose probe finds the stand-in devices in that folder."""
+    env = (f"PYTHONPATH={folder}", "FABRICBENCH_PROBE_DEVICES=cpu_devices")
+    return wrapper("env", *env, layout.tools() / "bin/python", "-B")
 
 
 def _files(role: str) -> Files:
@@ -104,7 +115,13 @@ def _files(role: str) -> Files:
         "/usr/bin/mpirun": wrapper(prefix / "mpirun"),
         "/usr/bin/ssh": prefix / "ssh",
         "/usr/sbin/sshd": wrapper("unshare --map-user=1000 --map-group=1000", prefix / "sshd"),
-        "/usr/bin/nvidia-smi": stand_in("nvidia-smi.sh"),
+        "/usr/bin/nvidia-smi": nvidia_smi_program(),
+    }
+    pytorch: Files = {
+        **from_host("bash"),
+        "/usr/bin/python3": pytorch_python("/usr/libexec"),
+        "/usr/libexec/cpu_devices.py": stand_in("cpu_devices.py"),
+        "/usr/bin/nvidia-smi": nvidia_smi_program(),
     }
     sidecars = (sidecar.program[-1] for each in _TRANSPORTS if (sidecar := each.sidecar))
     extras: dict[str, Files] = {
@@ -115,6 +132,7 @@ def _files(role: str) -> Files:
         "sidecar": {**from_host("bash"), **dict.fromkeys(sidecars, stand_in("sidecar.sh"))},
         "tests": tests,
         "tests-with-python": {**tests, **python},
+        "pytorch": pytorch,
     }
     return base | extras[role]
 

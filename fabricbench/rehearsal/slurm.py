@@ -11,10 +11,9 @@ from fabricbench.kinds.nccl_tests import NCCL_COLLECTIVES
 from fabricbench.kinds.osu import OSU_BENCHMARKS
 from fabricbench.rehearsal import layout, services
 from fabricbench.rehearsal.daemon import Daemon
-from fabricbench.rehearsal.layout import HOME
-from fabricbench.rehearsal.pod_images import MPI_ENV, benchmark_program, wrapper
+from fabricbench.rehearsal.layout import HOME, SLURM_NODES
+from fabricbench.rehearsal.pod_images import MPI_ENV, benchmark_program, nvidia_smi_program, pytorch_python, wrapper
 
-NODES = ("node0", "node1")
 SSH_PORT = 2222
 SSH_KEY = HOME / "login.key"
 # Slurm switches users only when it is root, which cannot work where one user is all there is.
@@ -70,10 +69,17 @@ def main() -> None:
     # Slurm hands out a device file for each GPU, and never looks inside.
     (HOME / "gres.conf").write_text("Name=gpu File=/dev/zero\n")
     mpi = [f"{name}={value}" for name, value in MPI_ENV.items()]
+    # srun hands its environment to the tasks.
+    devices = ("STAND_IN_GPUS=1", f"STAND_IN_FAULTS={layout.FAULTS}")
+    env = ("env", f"SLURM_CONF={HOME}/slurm.conf", *mpi, *devices)
     for name in _CLIENTS:
-        services.install(name, wrapper("env", f"SLURM_CONF={HOME}/slurm.conf", *mpi, *_AS_USER, f"/usr/bin/{name}"))
+        services.install(name, wrapper(*env, *_AS_USER, f"/usr/bin/{name}"))
     for name in (*(f"{each}_perf" for each in NCCL_COLLECTIVES), *OSU_BENCHMARKS, "ucc_perftest"):
         services.install(name, benchmark_program())
+    services.install("nvidia-smi", nvidia_smi_program())
+    services.install(layout.SITE_PYTHON.name, pytorch_python(layout.STAND_INS))
+    # The Xids in this machine's own log are not the stand-ins'.
+    services.install("dmesg", wrapper("false"))
     subprocess.run([tools / "bin/ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", SSH_KEY], check=True)
     (HOME / "banner").write_text("Authorised use only\n")
     sshd = (
@@ -86,11 +92,11 @@ def main() -> None:
     server = [tools / "bin/sshd", "-D", "-e", "-f", "/dev/null", "-h", SSH_KEY, "-p", SSH_PORT]
     Daemon("sshd", [*_AS_USER, *server, *(f"-o{each}" for each in sshd)], HOME / "sshd.log")
     Daemon("slurmctld", [*_AS_USER, "/usr/sbin/slurmctld", "-D"], HOME / "slurmctld.log")
-    for node in NODES:
+    for node in SLURM_NODES:
         script = f"hostname {node}; exec {' '.join(_AS_USER)} /usr/sbin/slurmd -D -N {node}"
         Daemon(f"slurmd on {node}", ["unshare", "--uts", "sh", "-c", script], HOME / f"slurmd-{node}.log")
     count_idle = ["sinfo", "--noheader", "--states=idle", "--format=%D"]
-    while subprocess.run(count_idle, capture_output=True, text=True).stdout.strip() != str(len(NODES)):
+    while subprocess.run(count_idle, capture_output=True, text=True).stdout.strip() != str(len(SLURM_NODES)):
         time.sleep(0.2)
     layout.READY.touch()
     signal.pause()

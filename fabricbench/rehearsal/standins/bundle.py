@@ -9,6 +9,7 @@ with open(path) as file:  # noqa: PTH123
     spec = json.load(file)
 
 spec["process"]["user"].pop("additionalGids", None)
+spec["process"].setdefault("env", []).extend([f"STAND_IN_GPUS={os.environ['GPUS']}", "STAND_IN_FAULTS=/.faults"])
 spec["linux"].pop("resources", None)
 spec["linux"].pop("cgroupsPath", None)
 spec["linux"]["namespaces"] = [each for each in spec["linux"]["namespaces"] if each["type"] != "cgroup"]
