@@ -9,7 +9,6 @@ from fabricbench.hardware.images import HOST_SHELL
 from fabricbench.hardware.machines import Machine
 from fabricbench.results.model import Action, Host
 
-RETEST = "pulumi up"
 BUNDLE = "fabricbench report FOLDER --bundle support.zip"
 REPORTING_COSTS = "That stops the VM and erases its local SSDs."
 RESET = "nvidia-smi --gpu-reset"
@@ -51,7 +50,8 @@ class Place:
 
 @dataclass(frozen=True, kw_only=True)
 class SlurmCluster(Place):
-    retest: str = RETEST
+    # Slurm keeps no labels, so all nodes of the allocation are tested.
+    retest: str = "pulumi up"
 
     def reset(self, node: str) -> Step:
         words = "Once its jobs have ended, reset its GPUs"
@@ -68,7 +68,7 @@ class SlurmCluster(Place):
 
 @dataclass(frozen=True, kw_only=True)
 class KubernetesCluster(Place):
-    retest: str = RETEST
+    retest: str = "pulumi up --config retest=true"
 
     def reset(self, node: str) -> Step:
         words = "Stop all that uses its GPUs, the device plugin too, and reset them"

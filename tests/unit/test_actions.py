@@ -241,3 +241,8 @@ def test_a_slow_node_with_an_ecc_error_is_rebooted_first():
     found = inspect([Host(name="a")], {"after": GpuReadings(events=[{"node": "a", "csv": csv}])}, MEGA.machine)
     (node,) = with_actions(RESERVED, found.applied_to([rejected("a", SLOW)]))
     assert (node.action_command, [fault.kind for fault in node.faults]) == (REBOOT, ["gpu", "slow"])
+
+
+def test_the_step_after_a_reboot_is_the_retest():
+    assert "test it again with `pulumi up --config retest=true`" in told(MEGA, ECC).next_step
+    assert "test it again with `pulumi up`" in told(SLURM, ECC).next_step
