@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from functools import partial
 
+from probe_logs import probe_log
 from transcripts import DONE, event, output
 
 from fabricbench.collect.clock import Clock
@@ -53,6 +54,8 @@ class FakeCluster:
         self.speeds, self.ecc_errors, self.hangs, self.happenings = {}, {}, False, []
         # Sidecars' logs by node, and the nodes whose commands are lost, or never end.
         self.sidecar_logs, self.deaf, self.frozen, self.queue_is_active = {}, set(), set(), True
+        # By node, for each of its probes in turn: arguments for `probe_log`, or the output itself. The last one stays.
+        self.probes, self.probed = {}, []
         self.all_nodes, self._pods, self._calls = {}, {}, []
         self._job = {"metadata": {"uid": "uid"}, "spec": {"activeDeadlineSeconds": 10**6}, "status": {"conditions": []}}
         for index in range(workload.nodes):
@@ -151,6 +154,8 @@ class FakeCluster:
         return done
 
     def call(self, pod, command, order, seconds, abandon):
+        if command == "probe":
+            return self._probe(pod.node, seconds)
         call, lines = Future(), []
         if command == "launch":
             lines = [line for launch in order["launches"] for line in output(launch, self._speed(order["hosts"]))]
@@ -172,6 +177,24 @@ class FakeCluster:
                 call.set_result("\n".join([*lines, DONE, ""]).encode())
 
         self.clock.at(self.clock.now() + (LAUNCH_SECONDS if command == "launch" else 0), answer)
+        return call
+
+    def _probe(self, node, seconds):
+        call, turns = Future(), self.probes.get(node, [{}])
+        turn = turns[min(self.probed.count(node), len(turns) - 1)]
+        said = turn if isinstance(turn, bytes) else probe_log(node, self.workload.machine.gpus, **turn)
+        self.probed.append(node)
+        self._calls.append(([node], call))
+
+        def answer():
+            if call.done():
+                return
+            if node in self.frozen:
+                call.set_exception(ExecOverdueError("it did not end", said[: len(said) // 2]))
+            else:
+                call.set_result(said)
+
+        self.clock.at(self.clock.now() + (seconds if node in self.frozen else LAUNCH_SECONDS), answer)
         return call
 
     def _speed(self, hosts):

@@ -1,0 +1,29 @@
+"""A copy of the program refuses the settings that it is too old for, and names the step that upgrades it."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT, config_of, mega
+from version_1 import write_program
+
+from fabricbench.errors import BadInputError
+from fabricbench.project import find_stack
+
+GPU = mega(run={"kind": "gpu"})
+
+
+@pytest.mark.parametrize("parts", [(), ("components",)])
+@pytest.mark.parametrize(("keys", "key"), [(GPU, "kind"), (mega(retest=True), "retest")])
+def test_the_commands_refuse(tmp_path, parts, keys, key):
+    file = write_program(tmp_path, today=ROOT, parts=parts) / "Pulumi.own.yaml"
+    file.write_text(json.dumps({"config": config_of(**keys)}))
+    with pytest.raises(BadInputError, match=f"{key} = .*fabricbench init --upgrade"):
+        find_stack(str(file)).offline_settings()
+
+
+def test_the_copy_itself_refuses_when_it_reads_its_settings(tmp_path):
+    script = f"import stacks.config; stacks.config.validate({config_of(**GPU)!r}, 'own')"
+    done = subprocess.run([sys.executable, "-c", script], cwd=write_program(tmp_path), capture_output=True, text=True)
+    assert f"Run: fabricbench init --upgrade {tmp_path}" in done.stderr
