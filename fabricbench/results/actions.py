@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import get_args
 
 from fabricbench.results.model import Action, Fault, Node
-from fabricbench.results.places import REPORTING_COSTS, RESET, Place, Step, gke_reboot
+from fabricbench.results.places import GKE_REBOOTS_FROM, REPORTING_COSTS, RESET, Place, Step, gke_reboot
 
 _MILDEST_FIRST: tuple[Action, ...] = get_args(Action)
 # Google asks for a report of a slow host and of one that corrupts data, and the fault-behavior label says which.
@@ -24,7 +24,7 @@ ADVICE: dict[Action, str] = {
 # A raw log names no node that could carry the command.
 _HOW: dict[Action, str] = {
     "reset": f"To reset them, run `{RESET}` there as root.",
-    "reboot": f"To reboot on GKE, run `{gke_reboot('NODE')}`.",
+    "reboot": f"To reboot on GKE {GKE_REBOOTS_FROM} or later, run `{gke_reboot('NODE')}`.",
     "report": "On GKE that stops the VM and erases its local SSDs.",
 }
 
@@ -96,7 +96,8 @@ def _what_to_do(node: Node, place: Place) -> dict[str, str]:
         step, next_step = report, sentences(report.words, *particulars)
     else:
         step = place.reset(node.name) if action == "reset" else place.reboot(node.name)
-        next_step = sentences(f"{step.words}, then test it again with `{place.retest}`.", *particulars, _after(report))
+        order = f"{step.words}, then test it again with `{place.retest}`."
+        next_step = sentences(order, step.caveat, *particulars, _after(report))
     return {
         "action": step.action,
         "action_command": step.command,

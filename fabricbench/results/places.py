@@ -12,6 +12,8 @@ from fabricbench.results.model import Action, Host
 BUNDLE = "fabricbench report FOLDER --bundle support.zip"
 REPORTING_COSTS = "That stops the VM and erases its local SSDs."
 RESET = "nvidia-smi --gpu-reset"
+# Google says not to use its reboot label before this. The node may come back and take no pods.
+GKE_REBOOTS_FROM = "1.37.0-gke.3503000"
 _GKE_DRIVER = "/home/kubernetes/bin/nvidia"
 _NO_DEVICE_PLUGIN = "gke-no-default-nvidia-gpu-device-plugin"
 
@@ -27,6 +29,8 @@ class Step(NamedTuple):
     words: str
     # The command itself reports the host to its provider.
     reports: bool = False
+    # When the command must not be used, and what to run instead.
+    caveat: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,10 +41,10 @@ class Place:
     retest: str = "fabricbench probe"
 
     def reset(self, node: str) -> Step:
-        return Step("reset", f"sudo {RESET}", "Stop all that uses its GPUs, and reset them")
+        return Step("reset", f"sudo {RESET}", "Log in to it, stop all that uses its GPUs, and reset them")
 
     def reboot(self, node: str) -> Step:
-        return Step("reboot", "sudo reboot", "Reboot it")
+        return Step("reboot", "sudo reboot", "Log in to it, and reboot it")
 
     def report(self, node: str, reason: str) -> Step:
         """`reason` is a value of GKE's fault-behavior label."""
@@ -109,7 +113,9 @@ class Gke(KubernetesCluster):
             words = "Delete its VM, wait for its pool to recreate it"
             zone = f" --zone={quote(self.zones[node])}" if self.zones.get(node) else ""
             return Step("reboot", f"gcloud compute instances delete {quote(node)}{zone}", words)
-        return Step("reboot", gke_reboot(node), "Reboot it")
+        older = super().reboot(node).command
+        caveat = f"Before GKE {GKE_REBOOTS_FROM}, do not use the label: run `{older}`, and uncordon it once it is back."
+        return Step("reboot", gke_reboot(node), "Reboot it", caveat=caveat)
 
     def report(self, node: str, reason: str) -> Step:
         if not self.takes_reports:

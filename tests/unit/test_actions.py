@@ -73,6 +73,11 @@ def test_any_other_node_goes_to_a_support_case(workload):
     assert (node.action, node.report_command) == ("report", "") and node.action_command.endswith(BUNDLE)
 
 
+def test_the_reboot_label_comes_with_its_oldest_version_and_a_way_without_it():
+    said = told(MEGA, ECC).next_step
+    assert "Before GKE 1.37.0-gke.3503000, do not use the label: run `kubectl drain a " in said
+
+
 def test_a3_is_reset_as_root_from_the_drivers_folder():
     node = told(MEGA, NVLINK)
     assert node.action == "reset" and "kubectl debug node/a " in node.action_command
@@ -97,6 +102,8 @@ def test_a_machine_probed_by_hand():
     nodes = [rejected("a", NVLINK), rejected("a", ECC), rejected("a", SLOW), Node(name="a", verdict="inconclusive")]
     commands = [node.action_command for node in with_actions_by_hand(nodes)]
     assert commands == ["sudo nvidia-smi --gpu-reset", "sudo reboot", BUNDLE, "fabricbench probe"]
+    # The report may be read on another machine.
+    assert all(node.next_step.startswith("Log in to it") for node in with_actions_by_hand(nodes[:2]))
 
 
 @pytest.mark.parametrize("workload", PLACES)
