@@ -5,7 +5,7 @@ from typing import Any
 from fabricbench.results.xids import FALLEN_OFF_THE_BUS, UNLISTED, XIDS, Xid
 
 TITLE = "Xids"
-_XID = r"Xid \([\w:.]{1,24}\): "
+_XID = r"Xid \([\w:. -]{1,30}\): "
 
 
 def xid_family() -> dict[str, Any]:

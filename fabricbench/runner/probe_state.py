@@ -24,7 +24,7 @@ _GRACE_SECONDS = 2
 STATE_SECONDS = _TOOL_SECONDS + 2 * _GRACE_SECONDS + 1
 # Eight GPUs are known to take up to 30 s, 10.5 minutes, 35 minutes and 2.25 hours.
 _DCGM_SECONDS = {1: 120, 2: 900, 3: 2700, 4: 10800}
-NOT_INSTALLED = "is not installed"
+NO_ANSWER = "did not answer"
 
 GPU_FIELDS = (*FIELDS, "pci.bus_id", "vbios_version", "memory.used")
 _LOAD_FIELDS = (
@@ -75,7 +75,7 @@ _MOST_CHARACTERS = 8000
 _LINK = re.compile(r"\s*Link (\d+): (.*)")
 # Blackwell also lists its traffic, and the bits that it corrects as a matter of course.
 _LINK_ERROR = re.compile(r"\s*Link \d+: (?!FEC)[^:]*(Errors|discards|events): [1-9]")
-_GPU_EVENT = re.compile(r"NVRM: (Xid \(\S+ \d+|The NVIDIA GPU \S+|.*fallen off the bus)")
+_GPU_EVENT = re.compile(r"NVRM: (Xid \([^)]+\): \d+|The NVIDIA GPU \S+|.*fallen off the bus)")
 
 
 def read_state(moment: str) -> Iterator[tuple[str, str, str]]:
@@ -117,7 +117,7 @@ def run_dcgm(level: int) -> tuple[str, str, str]:
 def _run(name: str, arguments: list[str], seconds: float = _TOOL_SECONDS) -> Answer:
     program = shutil.which(name, path=f"{os.environ.get('PATH', '')}:/usr/local/nvidia/bin")
     if not program:
-        return "", f"{name} {NOT_INSTALLED}"
+        return "", f"{name} is not installed"
     try:
         process = subprocess.Popen(
             [program, *arguments],
@@ -132,7 +132,7 @@ def _run(name: str, arguments: list[str], seconds: float = _TOOL_SECONDS) -> Ans
         text, complaint = process.communicate(timeout=seconds)
     except subprocess.TimeoutExpired:
         _abandon(process)
-        return "", f"{name} did not answer within {seconds} s"
+        return "", f"{name} {NO_ANSWER} within {seconds} s"
     if process.returncode:
         return text, f"{name} exited with {process.returncode}. {' '.join(complaint.split())[:200]}".strip()
     return text, ""

@@ -155,6 +155,17 @@ def test_without_nvidia_smi_the_node_is_undecided(answer):
     assert answer[0].strip() in state.unread["nvidia-smi"]
 
 
+@pytest.mark.parametrize(
+    ("tool", "hangs", "decided"),
+    [("remapped-rows", 1, False), ("nvlink-status", 2, False), ("load", 3, False), ("load", 2, True)],
+)
+def test_a_query_that_hangs_leaves_the_node_undecided(tool, hangs, decided):
+    readings = FakeNode().readings()
+    for reading in [each for each in readings if each.tool == tool][-hangs:]:
+        reading.text, reading.error = "", "nvidia-smi did not answer within 60 s"
+    assert list(inspect_state(readings, 8, True).unread) == ([] if decided else [tool])
+
+
 def test_no_readings_are_no_pass():
     assert "nvidia-smi" in inspect_state([], 8, True).unread
 

@@ -88,12 +88,20 @@ def test_an_old_xid_that_comes_again_is_new():
 
 
 def test_an_xid_at_an_unknown_address_counts_only_if_a_gpu_is_missing():
-    line = xid(79, 60, "0000:11:00")
+    line = xid(140, 60, "0000:11:00")
     state = with_log(old=line)
     assert not state.faults and "not among the GPUs tested" in state.warnings[0]
     node = FakeNode(7)
     node.before.dmesg = node.after.dmesg = (line, "")
     assert blamed(node.state(8)) == [(None, "reboot"), (None, "report")]
+
+
+def test_a_gpu_that_fell_off_the_bus_counts_although_nothing_lists_it():
+    assert blamed(with_log(old=xid(79, 60, "0000:11:00"), node=FakeNode(7))) == [(None, "report")]
+
+
+def test_an_xid_of_a_mig_instance_is_that_of_its_gpu():
+    assert blamed(with_log(new=xid(95, address="0000:9b:00 GPU-I:05"))) == [(1, "reboot")]
 
 
 def test_a_closed_kernel_log_is_not_run():

@@ -50,6 +50,10 @@ def test_some_xids_mean_what_their_line_says(xid, text, action):
     assert action_of(xid, line) == signature_of(line).action == action
 
 
+def test_an_xid_of_a_mig_instance_means_the_same():
+    assert signature_of("NVRM: Xid (PCI:0000:01:00 GPU-I:05): 94, pid=7194").action == "none"
+
+
 def test_a_fault_names_its_gpu_and_xid():
     fault = fault_of_xid(48, gpu=3)
     assert (fault.gpu, fault.xid, fault.message) == (3, 48, "GPU 3 logged Xid 48: an uncorrectable ECC error")

@@ -39,7 +39,8 @@ def judge_xids(state: State, tools: Readings, inventory: Inventory) -> None:
         age = _age(entry, uptime_in(first))
         when = _when_logged(age) if entry in old else "during the test"
         fault.message += f" ({when}, at PCI {entry.address})" if entry.address else f" ({when})"
-        if gpu is None and inventory.complete and inventory.indexes:
+        # A GPU that fell off the bus is in no list, and the others may look like a whole node.
+        if gpu is None and inventory.complete and inventory.indexes and entry.xid not in FALLEN_OFF_THE_BUS.numbers:
             state.warn(f"{fault.message}, but it is not among the GPUs tested")
         elif entry not in old or _still_stands(fault, age, gpu in recovered):
             state.add(fault)

@@ -46,7 +46,7 @@ def _seconds_throttled(before: Row, after: Row) -> dict[str, float]:
 
 
 def _judge_reasons(state: State, gpu: Gpu, loaded: list[Row], at_rest: list[Row], seconds: dict[str, float]) -> None:
-    throttled = [(row, gpu_of(row).throttled) for row in loaded + at_rest if reasons_in(row) & ~_IDLE]
+    throttled = [(row, gpu_of(row).throttled) for row in loaded + at_rest]
     seen = Counter(reason for _, reasons in throttled for reason in reasons)
     counted = {reason: spent for reason, spent in seconds.items() if spent >= _LASTING_SECONDS}
     gpu.throttled = list(dict.fromkeys([*seen, *counted]))

@@ -13,6 +13,7 @@ def inspect_state(readings: list[Reading], expected_gpus: int, always_has_ecc: b
     inventory = smi.judge_gpus(state, tools, expected_gpus, always_has_ecc)
     # Otherwise each of these would only repeat that nvidia-smi gave nothing.
     if state.gpus:
+        state.unread |= tools.hung()
         smi.judge_remapping(state, tools, inventory)
         smi.judge_sram(state, tools)
         smi.judge_recovery(state, tools)

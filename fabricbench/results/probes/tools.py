@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from fabricbench.results.model import Action, Fault, Gpu
 from fabricbench.results.probes.passes import Reading
+from fabricbench.runner.probe_state import NO_ANSWER
 
 # One GPU's answer to an nvidia-smi query, by field.
 Row = dict[str, str]
@@ -59,6 +60,12 @@ class Readings:
     def rows(self, tool: str) -> list[Row]:
         """Of all moments, the earliest first."""
         return [row for reading in self.of(tool) for row in rows_of(reading.text)]
+
+    def hung(self) -> dict[str, str]:
+        """By tool. A GPU that hangs a query is not one that lacks the feature."""
+        readings = [each for own in self._by_tool.values() for each in own]
+        answered = {(each.tool, each.moment) for each in readings if NO_ANSWER not in each.error}
+        return {each.tool: failure(each) for each in readings if (each.tool, each.moment) not in answered}
 
     def excuse(self, tool: str, otherwise: str) -> str:
         """Why the tool gave nothing to judge."""
