@@ -11,7 +11,7 @@ from probe_logs import CHECKS, no_load_log, probe_log
 from fabricbench.cli.report import judge_files
 from fabricbench.errors import BadInputError
 from fabricbench.results.files import open_result, read_result
-from fabricbench.results.probes.passes import passes_in
+from fabricbench.results.probes.passes import Reading, passes_in
 from fabricbench.results.probes.verdicts import Expected, judge_passes, to_measure_again
 
 EIGHT = Expected(gpus=8)
@@ -244,3 +244,110 @@ def test_two_machines_of_one_name_are_refused():
     other = probe_log("b", time=1.9e9).replace(b'"node": "b"', b'"node": "a"')
     with pytest.raises(BadInputError, match="--node"):
         read_result(io.BytesIO(probe_log("a") + other), "log")
+
+
+def test_a_node_that_lost_its_first_line_is_still_judged():
+    rest = probe_log("bad", outcomes={(1, "memory"): {"wrong": 1}}).partition(b"\n")[2]
+    assert not_passed(judge(fleet() + rest)) == {"bad": ("fail", "report")}
+    assert not_passed(judge(fleet() + probe_log("cut").split(b"\n", 5)[5])) == {"cut": ("inconclusive", "retest")}
+
+
+def test_a_line_that_came_twice_is_no_second_measurement():
+    lines = probe_log("bad", slow={(1, "matmul"): 0.6}).splitlines(keepends=True)
+    log = b"".join(line * (2 if b'"outcome"' in line else 1) for line in lines)
+    assert not_passed(judge(fleet() + log)) == {"bad": ("inconclusive", "retest")}
+
+
+def test_a_cut_copy_does_not_hide_the_whole_log():
+    whole = probe_log("bad", outcomes={(1, "memory"): {"wrong": 1}})
+    assert read_result(io.BytesIO(whole + whole[:3000]), "log").verdict == "fail"
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_a_check_with_no_figure_and_no_reason_is_no_pass(check):
+    result = judge(fleet() + probe_log("bad", outcomes={(3, check): {"value": None}}))
+    assert not_passed(result) == {"bad": ("inconclusive", "retest")}
+
+
+def test_gpus_that_pytorch_does_not_see_pass_only_if_the_run_asked_for_fewer():
+    (whole,), (part,) = passes_in(probe_log("a")), passes_in(probe_log("a", gpus=2))
+    part.readings = whole.readings
+    (node,) = judge_passes([part], Expected()).nodes
+    assert node.verdict == "inconclusive" and "2, 3, 4, 5, 6, 7" in node.evidence[0]
+    (node,) = judge_passes([part], Expected(gpus=2)).nodes
+    assert node.verdict == "pass" and "other-gpus" in node.not_run
+
+
+def test_a_node_with_fewer_gpus_than_its_like_is_pointed_out():
+    result = judge(fleet() + probe_log("short", gpus=7), Expected())
+    assert ["short" in finding.message for finding in result.findings] == [True]
+
+
+@pytest.mark.parametrize("check", ["matmul", "training"])
+def test_a_node_whose_gpus_split_into_two_results_fails(check):
+    # A ring passes a damaged gradient on to every rank behind the bad link.
+    result = judge(fleet() + probe_log("bad", outcomes={(gpu, check): {"digest": "b"} for gpu in (5, 6, 7)}))
+    assert not_passed(result) == {"bad": ("fail", "report")}
+    assert [(fault.kind, fault.gpu) for fault in result.nodes[0].faults] == [("wrong", None)]
+
+
+@pytest.mark.parametrize(
+    ("check", "why", "action"),
+    [
+        ("training", "ArithmeticError: the loss went from 9.1 to nan, and should have fallen", "report"),
+        ("peer", "RuntimeError: CUDA error: uncorrectable NVLink error detected during the execution", "reset"),
+        ("memory", "RuntimeError: CUDA error: uncorrectable ECC error encountered", "reboot"),
+    ],
+)
+def test_a_good_pass_does_not_clear_an_error_that_only_hardware_makes(check, why, action):
+    log = fleet() + probe_log("bad", outcomes={(1, check): {"error": why}})
+    for result in (judge(log), judge(log + probe_log("bad"))):
+        assert not_passed(result) == {"bad": ("fail", action)}
+
+
+def test_a_loss_that_falls_nowhere_blames_no_node():
+    diverged = {(gpu, "training"): {"error": "ArithmeticError: the loss went from 9 to nan"} for gpu in range(8)}
+    assert judge(fleet(outcomes=diverged)).verdict == "inconclusive"
+
+
+def test_a_gpu_that_crashes_in_another_check_the_second_time_fails():
+    first, second = ({(1, check): {"error": "its process died"}} for check in ("matmul", "memory"))
+    log = fleet() + probe_log("bad", outcomes=first) + probe_log("bad", outcomes=second)
+    assert not_passed(judge(log)) == {"bad": ("fail", "reboot")}
+
+
+def test_an_error_is_not_held_against_a_node_with_another_model_or_pytorch():
+    failing = {(gpu, check): {"error": "no kernel image is available"} for gpu in range(8) for check in CHECKS}
+    older = twice(outcomes=failing).replace(b'"PyTorch": "2.', b'"PyTorch": "1.')
+    for log in (twice(model="NVIDIA B200", outcomes=failing), older):
+        assert not_passed(judge(fleet() + log)) == {"bad": ("inconclusive", "retest")}
+
+
+def test_another_process_gets_no_node_rebooted_or_reported():
+    held = {(2, "gpus"): (", 0 MiB", ", 70000 MiB")}
+    crowded = twice(state=held, outcomes={(2, "matmul"): {"error": "CUBLAS_STATUS_ALLOC_FAILED"}})
+    assert not_passed(judge(fleet() + crowded)) == {"bad": ("inconclusive", "retest")}
+    assert not_passed(judge(fleet() + twice(state=held, slow={(1, "peer"): 0.5}))) == {"bad": ("fail", "retest")}
+    slow = {(2, "matmul"): 0.5}
+    held_at_first = probe_log("bad", state=held, slow=slow) + probe_log("bad", slow=slow)
+    assert not_passed(judge(fleet() + held_at_first)) == {"bad": ("fail", "retest")}
+    assert not_passed(judge(fleet() + twice(state=held, slow={(5, "matmul"): 0.5}))) == {"bad": ("fail", "report")}
+
+
+@pytest.mark.parametrize("slow", [(2, "memory"), (1, "peer"), (0, "training")])
+def test_a_slow_node_with_an_ecc_error_is_rebooted_however_that_is_known(slow):
+    from_smi = judge(fleet() + twice(state={(2, "gpus"): (", 0, 0x", ", 3, 0x")}, slow={slow: 0.5}))
+    from_gke = judge(fleet() + twice(slow={slow: 0.5}), xids={"bad": [48]})
+    assert not_passed(from_smi) == not_passed(from_gke) == {"bad": ("fail", "reboot")}
+
+
+def test_one_gpus_ecc_error_does_not_excuse_anothers_wrong_result():
+    log = probe_log("bad", state={(2, "gpus"): (", 0, 0x", ", 3, 0x")}, outcomes={(5, "matmul"): {"wrong": 1}})
+    assert not_passed(judge(fleet() + log)) == {"bad": ("fail", "report")}
+
+
+def test_what_only_the_first_pass_could_not_settle_is_still_told():
+    first, second = passes_in(twice("a"))
+    first.readings.append(Reading(moment="after", tool="dcgm", error="dcgmi exited with 226."))
+    (node,) = judge_passes([first, second], EIGHT).nodes
+    assert node.verdict == "pass" and "226" in node.evidence[0]

@@ -19,8 +19,9 @@ class Probed(Result):
 
 
 def judge_by_hand(passes: Sequence[Pass], machine: Machine | None) -> Probed:
-    # A log that is given twice is not a second measurement.
-    distinct = sorted({(each.node, each.time): each for each in passes}.values(), key=lambda each: each.time)
+    # A log that is given twice is not a second measurement. Of two copies, the whole one counts.
+    copies = {(each.node, each.time): each for each in sorted(passes, key=lambda each: each.whole)}
+    distinct = sorted(copies.values(), key=lambda each: each.time)
     _refuse_namesakes(distinct)
     expected = Expected(machine.gpus, always_has_ecc=machine.always_has_ecc) if machine else Expected()
     result = judge_passes(distinct, expected)

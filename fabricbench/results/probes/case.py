@@ -1,15 +1,20 @@
 """All that speaks for and against one node."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from fabricbench.results.actions import gravest
 from fabricbench.results.model import Action, Fault, Gpu, GpuTest, Node, Verdict
 from fabricbench.results.probes.corruption import Corruption
-from fabricbench.results.probes.failures import LOAD, Failure
+from fabricbench.results.probes.failures import LOAD, Failures
 from fabricbench.results.probes.figures import Speed, to_blame
 from fabricbench.results.probes.passes import Pass
 from fabricbench.results.probes.state import State
+from fabricbench.results.xids import fault_of_xid
 from fabricbench.runner.probe_bars import SPEEDS
+
+# A process on another GPU cannot slow these.
+_WITHIN_THE_GPU = ("matmul", "memory")
 
 
 @dataclass(frozen=True)
@@ -41,13 +46,19 @@ class Case:
     def verdict(self) -> Verdict:
         return "fail" if self.faults else "inconclusive" if self.doubts else "pass"
 
-    def weigh_state(self, states: list[State]) -> None:
+    def weigh_state(self, states: list[State], xids: Iterable[int]) -> None:
         """A fault counts from any pass. What could not be read counts only if the latest could not read it either."""
         latest = states[-1]
         self.gpus = next((state.gpus for state in reversed(states) if state.gpus), [])
         self.faults += {fault.message: fault for state in states for fault in state.faults}.values()
         self.warnings += dict.fromkeys(warning for state in states for warning in state.warnings)
-        self.shared = latest.shared
+        known = {fault.xid for fault in self.faults}
+        self.faults += filter(None, (fault_of_xid(xid) for xid in xids if xid not in known))
+        for state in states:
+            self.shared |= state.shared
+            self.warnings += [
+                f"at first, {tool}: {why}" for tool, why in state.unread.items() if tool not in latest.unread
+            ]
         if not self.latest.whole:
             self.doubts.append(Doubt("cut-short", "the probe's output is not whole"))
             return
@@ -61,25 +72,45 @@ class Case:
         if any((self.name, device.gpu) in corruption.alone for device in self.latest.devices):
             self.not_run["comparison"] = "no other GPU of its model multiplied the same matrices"
 
-    def weigh_failures(self, failures: list[Failure], cleared: list[Failure]) -> None:
+    def weigh_failures(self, failures: Failures) -> None:
         self.not_run |= {outcome.check: outcome.skipped for outcome in self.latest.outcomes if outcome.skipped}
-        self.warnings += [f"at first, {failure}" for failure in cleared]
-        for failure in failures:
+        for fault in failures.faults(self.name):
+            self._add(fault)
+        told = {fault.message for fault in self.faults}
+        self.warnings += [f"at first, {failure}" for failure in failures.cleared(self.name) if str(failure) not in told]
+        for failure in failures.of(self.name):
             if self.latest.code:
                 self.not_run |= dict.fromkeys(SPEEDS, failure.why)
             elif failure.check != LOAD:
                 self.not_run[failure.check] = failure.why
-            if failure.is_proof:
+            if str(failure) in told:
+                continue
+            if failure.is_proof and not self._sharing(failure.gpu):
                 kind = "timeout" if "in time" in failure.why else "crash"
                 self._add(Fault(kind=kind, message=f"{failure} (twice)", action="reboot", gpu=failure.gpu))
             else:
                 self.doubts.append(Doubt(self.latest.code or "not-run", str(failure), failure.gpu))
                 self.is_suspect |= failure.works_elsewhere and not failure.twice
 
+    def weigh_gaps(self, expected_gpus: int) -> None:
+        """What was left out with no error to say so."""
+        if self.doubts or self.faults:
+            return
+        tested = {device.gpu for device in self.latest.devices}
+        done = {(each.gpu, each.check) for each in self.latest.outcomes if each.value is not None}
+        done |= {(each.gpu, each.check) for each in self.latest.outcomes if each.skipped and each.check != "matmul"}
+        for gpu in sorted(tested | {gpu for gpu, _ in done}):
+            if gap := next((check for check in SPEEDS if (gpu, check) not in done), None):
+                self.doubts.append(Doubt("not-run", f"GPU {gpu}'s {SPEEDS[gap].title} was not measured", gpu))
+        if len(tested) < len(self.gpus):
+            unseen = ", ".join(str(gpu.index) for gpu in self.gpus if gpu.index not in tested)
+            self.not_run["other-gpus"] = f"PyTorch does not see GPU {unseen}"
+            # A Slurm job may have asked for only some.
+            if not expected_gpus:
+                self.doubts.append(Doubt("not-run", self.not_run["other-gpus"]))
+
     def weigh_speeds(self, speeds: list[Speed]) -> None:
         self.speeds = speeds
-        if not (self.doubts or self.faults or any(speed.figure.check == "matmul" for speed in speeds)):
-            self.doubts.append(Doubt("not-run", "no GPU's matrix multiply was measured"))
         for speed in to_blame(speeds):
             if speed.standing == "slow":
                 self._add(self._slow(speed))
@@ -124,8 +155,11 @@ class Case:
             return "fail"
         return "inconclusive" if any(doubt.gpu in (gpu, None) for doubt in self.doubts) else "pass"
 
+    def _sharing(self, gpu: int | None) -> list[str]:
+        return [words for index, words in self.shared.items() if gpu in (index, None)]
+
     def _slow(self, speed: Speed) -> Fault:
-        others = [words for gpu, words in self.shared.items() if speed.gpu in (gpu, None)]
+        others = self._sharing(speed.gpu if speed.figure.check in _WITHIN_THE_GPU else None)
         message = f"{speed}, while {others[0]}" if others else str(speed)
         # A report erases the node's disks, and mends neither of these.
         action: Action = "retest" if others or speed.is_slow_all_over or not speed.figure.fleet else "report"
@@ -133,8 +167,11 @@ class Case:
 
     def _add(self, symptom: Fault) -> None:
         """Where the hardware names a cause, the remedy is that of the cause."""
-        causes = [each for each in self.faults if each.kind == "gpu" and each.gpu in (symptom.gpu, None)]
-        if causes:
+        causes = [each for each in self.faults if each.kind == "gpu"]
+        if symptom.kind == "wrong" and symptom.gpu is not None:
+            # It may not show again, so another GPU's remedy must not take the place of its own.
+            causes = [each for each in causes if each.gpu in (symptom.gpu, None)]
+        if causes and symptom.kind != "gpu":
             symptom = symptom.model_copy(update={"action": gravest([cause.action for cause in causes])})
         if symptom not in self.faults:
             self.faults.append(symptom)

@@ -1,6 +1,6 @@
 """Finds the GPUs that computed or copied wrongly. Such a fault comes and goes, so one sighting is enough."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -15,6 +15,10 @@ _DIFFERS = {
     "matmul": "GPU {} got another product than the other GPUs from the same matrices",
     "training": "GPU {} ended the training with other weights than the node's other GPUs",
 }
+_SPLIT = {
+    "matmul": "its GPUs got {} different products from the same matrices",
+    "training": "its GPUs ended the training with {} different sets of weights",
+}
 
 
 @dataclass
@@ -26,7 +30,7 @@ class Corruption:
     alone: set[Place] = field(default_factory=set)
     findings: list[Finding] = field(default_factory=list)
 
-    def blame(self, place: Place, message: str) -> None:
+    def blame(self, place: tuple[str, int | None], message: str) -> None:
         self.faults[place[0]].append(Fault(kind="wrong", message=message, action="report", gpu=place[1]))
 
 
@@ -51,9 +55,12 @@ def _outcomes(passes: Mapping[str, list[Pass]]) -> Iterator[tuple[Pass, Outcome]
 def _compare_with_itself(passes: Mapping[str, list[Pass]], found: Corruption) -> None:
     tested = {(each.node, outcome.gpu) for each, outcome in _outcomes(passes)}
     wrong = [(each.node, outcome) for each, outcome in _outcomes(passes) if outcome.wrong]
+    everywhere = {
+        check for check in SPEEDS if tested == {(node, each.gpu) for node, each in wrong if each.check == check}
+    }
     for node, outcome in wrong:
         message = f"GPU {outcome.gpu}'s {SPEEDS[outcome.check].title} gave {count(outcome.wrong, 'wrong result')}"
-        if len(tested) > 1 and tested == {(name, each.gpu) for name, each in wrong if each.check == outcome.check}:
+        if len(tested) > 1 and outcome.check in everywhere:
             found.doubts[node].append(f"{message}, as every GPU's did, which points to the software")
         else:
             found.blame((node, outcome.gpu), message)
@@ -68,7 +75,7 @@ def _same_work(each: Pass, outcome: Outcome) -> Hashable:
 
 
 def _compare_with_others(check: str, groups: list[set[Place]], found: Corruption) -> None:
-    """Each group got one result. Two GPUs never go wrong in the same way, so a result that two share is right."""
+    """Each group got one result. A GPU whose result no other shares is wrong, if others agree on theirs."""
     agreed = [group for group in groups if len(group) > 1]
     lone = sorted(place for group in groups if len(group) == 1 for place in group)
     if agreed:
@@ -81,7 +88,12 @@ def _compare_with_others(check: str, groups: list[set[Place]], found: Corruption
         found.blame(lone[0], f"GPU {lone[0][1]} got two different products from the same matrices")
     elif check == "matmul":
         found.alone.update(lone)
-    if len(agreed) > 1 and check == "matmul":
+    # Software cannot split one node's GPUs, but a bad link hands the same damage to all behind it.
+    results = Counter(node for group in agreed for node in {node for node, _ in group})
+    split = [node for node in results if results[node] > 1]
+    for node in split:
+        found.blame((node, None), _SPLIT[check].format(results[node]))
+    if len(agreed) > 1 and not split:
         message = f"GPUs of one model fall into {len(agreed)} groups, each with its own product of the same matrices."
         next_step = "Check that all nodes have the same driver and libraries."
         found.findings.append(Finding(code="mixed-results", severity="warning", message=message, next_step=next_step))

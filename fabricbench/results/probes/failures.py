@@ -1,14 +1,20 @@
 """The checks that gave no figure, and whether that can be held against a node."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 
+from fabricbench.results.model import Fault
 from fabricbench.results.probes.passes import Pass
+from fabricbench.results.signatures import signature_of
 from fabricbench.runner.probe_bars import SPEEDS
 from fabricbench.units import count
 
 # Not a check of its own: without it, none of those that load a GPU can run.
 LOAD = "load"
+# What someone else's process does to a good GPU.
+_CROWDED_OUT = ("out of memory", "busy or unavailable")
+# The training's error for a loss that is not a number, or does not fall.
+_DIVERGED = "ArithmeticError"
 
 
 @dataclass(frozen=True)
@@ -16,15 +22,14 @@ class Failure:
     check: str
     gpu: int | None
     why: str
-    # It failed in the pass before as well.
+    # The same GPU, or the same check of the whole node, failed in the pass before as well.
     twice: bool = False
-    # The same worked on another GPU of the run, so the image and the settings are not the cause.
+    # The same worked with the same model and PyTorch, so the image and the settings are not the cause.
     works_elsewhere: bool = False
 
     @property
     def is_proof(self) -> bool:
-        # Someone else's process can leave no room, on a GPU that is good.
-        return self.twice and self.works_elsewhere and "out of memory" not in self.why
+        return self.twice and self.works_elsewhere and not any(words in self.why for words in _CROWDED_OUT)
 
     def __str__(self) -> str:
         if self.check == LOAD:
@@ -36,26 +41,44 @@ class Failure:
 class Failures:
     def __init__(self, passes: Mapping[str, list[Pass]], expected_gpus: int) -> None:
         self._passes, self._expected_gpus = passes, expected_gpus
-        every = [each for own in passes.values() for each in own]
-        self._worked = {outcome.check for each in every for outcome in each.outcomes if outcome.value is not None}
-        if any(each.devices and len(each.devices) >= expected_gpus for each in every):
-            self._worked.add(LOAD)
+        self._worked: set[Hashable] = set()
+        for each in (each for own in passes.values() for each in own):
+            checks = {outcome.check for outcome in each.outcomes if outcome.value is not None}
+            if each.devices and len(each.devices) >= expected_gpus:
+                checks.add(LOAD)
+            # A GPU that does not open names no model.
+            models = {"", *(device.model for device in each.devices)}
+            self._worked |= {(check, model, each.versions.get("PyTorch")) for check in checks for model in models}
 
     def of(self, node: str) -> list[Failure]:
         """Those of its latest pass."""
         *earlier, latest = self._passes[node]
-        before = {(check, gpu) for each in earlier[-1:] for check, gpu, _ in self._errors(each)}
+        before = {_subject(check, gpu) for each in earlier[-1:] for check, gpu, _ in self._errors(each)}
         return [
-            # A missing PyTorch is no fault of the hardware, wherever else there is one.
-            Failure(check, gpu, why, (check, gpu) in before, check in self._worked and latest.code != "no-pytorch")
+            Failure(check, gpu, why, _subject(check, gpu) in before, self._works_elsewhere(latest, check))
             for check, gpu, why in self._errors(latest)
         ]
+
+    def faults(self, node: str) -> Iterator[Fault]:
+        """The errors, of any pass, that only bad hardware makes. One is enough."""
+        for each in self._passes[node]:
+            for check, gpu, why in self._errors(each):
+                message, signature = str(Failure(check, gpu, why)), signature_of(why)
+                if signature and signature.action != "none":
+                    yield Fault(kind="gpu", message=message, action=signature.action, gpu=gpu)
+                elif why.startswith(_DIVERGED) and self._works_elsewhere(each, check):
+                    yield Fault(kind="wrong", message=message, action="report", gpu=gpu)
 
     def cleared(self, node: str) -> list[Failure]:
         """Those of its earlier passes that did not come back."""
         *earlier, latest = self._passes[node]
-        still = {(check, gpu) for check, gpu, _ in self._errors(latest)}
-        return [Failure(*error) for each in earlier for error in self._errors(each) if error[:2] not in still]
+        still = {_subject(check, gpu) for check, gpu, _ in self._errors(latest)}
+        errors = (error for each in earlier for error in self._errors(each))
+        return [Failure(check, gpu, why) for check, gpu, why in errors if _subject(check, gpu) not in still]
+
+    def _works_elsewhere(self, each: Pass, check: str) -> bool:
+        model = each.devices[0].model if each.devices else ""
+        return (check, model, each.versions.get("PyTorch")) in self._worked
 
     def _errors(self, each: Pass) -> Iterator[tuple[str, int | None, str]]:
         if each.code:
@@ -74,3 +97,8 @@ class Failures:
         if errors and not first:
             # The ranks that wait for a failed one run out of time.
             yield "training", None, min((outcome.error for outcome in errors), key=lambda why: "in time" in why)
+
+
+def _subject(check: str, gpu: int | None) -> str | int:
+    """A failing GPU need not fail at the same point each time."""
+    return check if gpu is None else gpu

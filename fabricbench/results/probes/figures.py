@@ -78,7 +78,9 @@ def judge_speeds(
 
 def _measured(each: Pass) -> Iterator[tuple[int | None, Outcome]]:
     valued = [outcome for outcome in each.outcomes if outcome.value is not None and outcome.check in SPEEDS]
-    yield from ((outcome.gpu, outcome) for outcome in valued if outcome.check != "training")
+    # A line that came twice is one measurement.
+    distinct = {(outcome.gpu, outcome.check): outcome for outcome in valued if outcome.check != "training"}
+    yield from ((outcome.gpu, outcome) for outcome in distinct.values())
     if training := [outcome for outcome in valued if outcome.check == "training"]:
         yield None, min(training, key=lambda outcome: outcome.value or 0)
 

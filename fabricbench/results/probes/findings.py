@@ -56,6 +56,14 @@ def _fleet(cases: list[Case]) -> Iterator[Finding]:
     for model in dict.fromkeys(each.model for each in speeds if each.figure.check == "matmul" and not each.floor):
         message = f"No floor is known for the model {model}, so a fleet that is slow all over would pass."
         yield Finding(code="no-floor", severity="warning", message=message, next_step="Set floors.")
+    most: dict[str, int] = defaultdict(int)
+    listed = [case for case in cases if case.gpus]
+    for case in listed:
+        most[case.gpus[0].name] = max(most[case.gpus[0].name], len(case.gpus))
+    if short := [case.name for case in listed if len(case.gpus) < most[case.gpus[0].name] and not case.faults]:
+        message = f"Other nodes with the same model have more GPUs than {named(short)}."
+        next_step = "Check that none is missing. By hand, --machine gives the number to expect."
+        yield Finding(code="gpu-warning", severity="warning", message=message, next_step=next_step)
     drivers = sorted({gpu.driver for case in cases for gpu in case.gpus if gpu.driver})
     if len(drivers) > 1:
         message = f"The nodes run different drivers: {', '.join(drivers)}."

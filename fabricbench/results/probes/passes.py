@@ -13,6 +13,7 @@ from fabricbench.units import MIB
 
 MAX_BYTES = 256 * MIB
 PROBE_BEGINS = f'{MARKER}{{"event": "probe"'.encode()
+_EVENTS = ("probe", "software", "device", "outcome", "reading", "continued", "no-load", "probed")
 
 
 class Device(Record):
@@ -99,14 +100,17 @@ def read_passes(lines: Iterable[str], name: str) -> list[Pass]:
             raise BadInputError(f"{name} is over the limit of 256 MiB for the probe's output. Split it by node.")
         event = _event_in(line)
         kind, node = event.pop("event", None), event.get("node")
-        if not isinstance(node, str):
+        if kind not in _EVENTS or not isinstance(node, str):
             continue
         try:
-            if kind == "probe":
+            # A node whose first line was lost must not drop out of the result.
+            if kind == "probe" or node not in open_passes:
                 passes.append(Pass(node=node, time=event["time"]))
                 open_passes[node] = (passes[-1], [])
-            elif node in open_passes:
-                _take(*open_passes[node], str(kind), event)
+            if kind != "probe":
+                _take(*open_passes[node], kind, event)
+            if kind == "probed":
+                del open_passes[node]
         except (ValidationError, KeyError):
             # The count at the pass's end shows that a line was lost.
             continue

@@ -12,7 +12,6 @@ from fabricbench.results.probes.figures import Speed, judge_speeds
 from fabricbench.results.probes.findings import findings_of
 from fabricbench.results.probes.passes import Pass
 from fabricbench.results.probes.state import State, inspect_state
-from fabricbench.results.xids import fault_of_xid
 
 # The model of the rehearsal's devices.
 _CPU_STAND_IN = "CPU stand-in"
@@ -31,10 +30,7 @@ class Expected:
 
 def judge_passes(passes: Sequence[Pass], expected: Expected, xids: Mapping[str, Iterable[int]] = {}) -> Result:
     """`xids` are those that are known of each node from elsewhere than its kernel log."""
-    cases, findings = _cases(passes, expected)
-    for case in cases:
-        known = {fault.xid for fault in case.faults}
-        case.faults += filter(None, (fault_of_xid(xid) for xid in xids.get(case.name, ()) if xid not in known))
+    cases, findings = _cases(passes, expected, xids)
     return Result(
         findings=[*findings_of(cases), *findings],
         nodes=[case.node() for case in cases],
@@ -47,10 +43,12 @@ def judge_passes(passes: Sequence[Pass], expected: Expected, xids: Mapping[str, 
 
 def to_measure_again(passes: Sequence[Pass], expected: Expected) -> list[str]:
     """The nodes that another pass could clear or convict."""
-    return [case.name for case in _cases(passes, expected)[0] if case.is_suspect]
+    return [case.name for case in _cases(passes, expected, {})[0] if case.is_suspect]
 
 
-def _cases(passes: Sequence[Pass], expected: Expected) -> tuple[list[Case], list[Finding]]:
+def _cases(
+    passes: Sequence[Pass], expected: Expected, xids: Mapping[str, Iterable[int]]
+) -> tuple[list[Case], list[Finding]]:
     by_node: dict[str, list[Pass]] = defaultdict(list)
     states: dict[str, list[State]] = defaultdict(list)
     for each in passes:
@@ -64,9 +62,11 @@ def _cases(passes: Sequence[Pass], expected: Expected) -> tuple[list[Case], list
     cases = []
     for name in sorted(by_node):
         case = Case(name, by_node[name][-1])
-        case.weigh_state(states[name])
+        # Causes come before their symptoms.
+        case.weigh_state(states[name], xids.get(name, ()))
+        case.weigh_failures(failures)
         case.weigh_corruption(corruption)
-        case.weigh_failures(failures.of(name), failures.cleared(name))
+        case.weigh_gaps(expected.gpus)
         case.weigh_speeds(speeds[name])
         cases.append(case)
     return cases, corruption.findings
