@@ -108,7 +108,12 @@ class Store:
         """Findings and evidence quote logs and errors. The context is masked where it is written."""
         excerpt, copy = self._mask.excerpt, result.model_copy()
         copy.findings = [finding.masked(excerpt) for finding in result.findings]
-        copy.nodes = [node.model_copy(update={"evidence": list(map(excerpt, node.evidence))}) for node in result.nodes]
+        copy.nodes = [node.model_copy(deep=True) for node in result.nodes]
+        for node in copy.nodes:
+            node.evidence = list(map(excerpt, node.evidence))
+            node.not_run = {check: excerpt(why) for check, why in node.not_run.items()}
+            for fault in node.faults:
+                fault.message = excerpt(fault.message)
         return copy
 
     def _write_all(self, result: Result, with_page: bool) -> None:
