@@ -43,7 +43,7 @@ def build(settings: Settings, found: Found | None = None) -> dict[str, Any]:
         for each in settings.workloads
     }
     last_attempts = {name: int(run["attempt"]) for name, run in last.get("runs", {}).items()}
-    runs = start_runs(settings, cluster, attempts, last_attempts, bucket_name)
+    runs = start_runs(settings, cluster, attempts, bucket_name, last_attempts)
     for name in (workload.run.name for workload in settings.workloads if workload.interactive):
         outputs.setdefault("attach", {})[name] = runs.pop(name).attach.apply(partial(concealed, settings.mask))
     if pulumi.runtime.is_dry_run():

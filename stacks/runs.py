@@ -17,8 +17,8 @@ def start_runs(
     settings: Settings,
     cluster: Cluster | None,
     attempts: Mapping[str, int],
-    last_attempts: Mapping[str, int],
     bucket: pulumi.Input[str],
+    last_attempts: Mapping[str, int] = {},
 ) -> dict[str, Run]:
     """`cluster` is None on Slurm."""
     runs: dict[str, Run] = {}
@@ -40,7 +40,8 @@ def start_runs(
             "fail_on_verdict": False,
             "own_process": False,
         }
-        if settings.retest and cluster and workload.checks_nodes and run.name in last_attempts:
+        is_repeated = run.name in last_attempts and last_jobs[run.name] != job
+        if settings.retest and cluster and workload.checks_nodes and is_repeated:
             # After an edit or a new `rerun`, no node bears this name, and so all are tested.
             args["retest_of"] = last_jobs[run.name].name
         if bucket:

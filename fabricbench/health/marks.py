@@ -26,7 +26,7 @@ class Tainting:
         marks = {}
         for node in nodes:
             if node.name in delivered:
-                labels = labels_of(node) if node.state == "tested" or node.verdict == "fail" else {}
+                labels = labels_of(node) if node.state in ("tested", "lost") or node.verdict == "fail" else {}
                 marks[node.name] = Mark(node.verdict == "pass", labels, self._tainted(node, may_taint))
         return marks
 

@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, cast
 
 from pydantic import Field
 
-from fabricbench.hardware.labels import HOSTNAME_LABEL, Requirement, label_in, label_not_in
+from fabricbench.hardware.labels import HOSTNAME_LABEL, Requirement, check_of, failed_none, label_in, label_not_in
 from fabricbench.hardware.pools import MAX_NODES
 from fabricbench.kinds.backend import Backend, DirectedBackend, HaltError
 from fabricbench.kinds.fleet import ASK_FOR_THE_REST, shortfall, undelivered
@@ -16,6 +16,9 @@ from fabricbench.results.measurements import Measurements, Turnout
 from fabricbench.results.model import Finding, Node
 from fabricbench.schema.fields import CommaList, NodeName, Number
 from fabricbench.units import HOUR, named
+
+# `retest` stays in the stack's file, and must not spare a node for ever.
+_RETEST_HOURS = 24
 
 
 class CheckRun(BaseRun):
@@ -58,7 +61,10 @@ class NodeCheck(Workload):
         return not (self.target.own_nodes or self.target.slurm or self.run.only_nodes)
 
     def node_requirements(self, health_checks: list[str]) -> list[Requirement]:
-        required = super().node_requirements(health_checks)
+        # It overwrites the label that names a check of its own kind, and could then never be repeated.
+        own_kind = [job for job in health_checks if check_of(job) == self.check]
+        required = super().node_requirements([job for job in health_checks if job not in own_kind])
+        required += failed_none(own_kind)
         if self.needs_opt_in:
             required.append(label_in(f"{self.check.key}-test", "true"))
         if self.run.only_nodes:
@@ -85,17 +91,17 @@ class NodeCheck(Workload):
         """Whether the pass in a node's labels was of this same test."""
 
     def passed_lately(self, turnout: Turnout, node: str) -> bool:
-        if node not in turnout.passed_at:
-            return False
-        is_recent = 0 <= turnout.seen_at - turnout.passed_at[node] < self.run.validity_hours * HOUR
+        is_recent = _passed_within(turnout, node, self.run.validity_hours)
         return is_recent and self.vouched_for(turnout.health_labels.get(node, {}))
 
     def passed_before(self, turnout: Turnout, node: str) -> bool:
         """Whether this is a retest, and the node passed the attempt before it."""
-        return node in turnout.passed_at and node in turnout.passed_before
+        return node in turnout.passed_before and _passed_within(turnout, node, _RETEST_HOURS)
 
     def all_passed_before(self, turnout: Turnout) -> bool:
-        """Then a retest has nothing left to do, and the earlier verdict stands."""
+        """Whether a retest has nothing to do because an earlier check still turns the other nodes down."""
+        if not (self.run.only_healthy_nodes and self._takes_whole_pools):
+            return False
         return bool(turnout.hosts) and all(self.passed_before(turnout, host.name) for host in turnout.hosts)
 
     def is_spared(self, turnout: Turnout, node: str) -> bool:
@@ -109,7 +115,7 @@ class NodeCheck(Workload):
 
     def absent_nodes(self, turnout: Turnout) -> Iterator[Node]:
         run = self.run
-        absent = {} if run.nodes and len(turnout.ready) >= run.nodes else dict(turnout.absent)
+        absent = {} if self._has_its_number(turnout) else dict(turnout.absent)
         accounted = {*(host.name for host in turnout.hosts), *run.exclude_nodes, *self._left_out(turnout)}
         absent |= {name: ("missing", "is not in the pool") for name in run.only_nodes if name not in accounted}
         for name, (state, why) in absent.items():
@@ -119,8 +125,11 @@ class NodeCheck(Workload):
                 next_step = "Test it once it can run a pod."
                 yield Node(name=name, verdict="inconclusive", state=state, evidence=[why], next_step=next_step)
 
-    def undelivered_nodes(self, turnout: Turnout) -> Iterator[Node]:
-        """They have no names, so they are numbered."""
+    def nodes_out_of_reach(self, turnout: Turnout) -> Iterator[Node]:
+        """Those that `turnout_findings` are about. The undelivered have no names, so they are numbered."""
+        for name, title in self._shut_out(turnout).items():
+            evidence, next_step = [f"has not passed a {title}, or still has its taint"], _way_in(title)
+            yield Node(name=name, verdict="inconclusive", state="never-started", evidence=evidence, next_step=next_step)
         if not self._takes_whole_pools:
             return
         for number in range(1, undelivered(self, turnout) + 1):
@@ -143,22 +152,39 @@ class NodeCheck(Workload):
                 message=f"No node has opted in{also}.",
                 next_step=f"Run: kubectl label node NODE {self.check.key}-test=true",
             )
-        for title in sorted(set(turnout.shut_out.values())):
-            names = [name for name, check in turnout.shut_out.items() if check == title]
+        shut_out = self._shut_out(turnout)
+        fewest = sum(pool.fewest_nodes for pool in self.pools)
+        enough = any(pool.min_nodes for pool in self.pools) and len(turnout.hosts) >= fewest
+        for title in sorted(set(shut_out.values())):
+            names = [name for name, check in shut_out.items() if check == title]
             yield Finding(
                 code="left-out",
-                severity="warning",
-                message=f"Not tested, since a {title} has tainted them: {named(names)}.",
-                next_step=f"The taint comes off when they pass a {title} with dryRun: false.",
+                severity="warning" if enough else "inconclusive",
+                message=f"Not tested, since a {title} has tainted them or ran before they came: {named(names)}.",
+                next_step=_way_in(title),
             )
 
     @property
     def _takes_whole_pools(self) -> bool:
-        """After another check, the nodes that never came are that one's news."""
-        return not (self.target.slurm or self.run.only_nodes or self.needs_opt_in or self.run.only_healthy_nodes)
+        return not (self.target.slurm or self.run.only_nodes or self.needs_opt_in)
+
+    def _has_its_number(self, turnout: Turnout) -> bool:
+        """A run that asks for a number of nodes does not miss the others."""
+        return bool(self.run.nodes and len(turnout.ready) >= self.run.nodes)
+
+    def _shut_out(self, turnout: Turnout) -> dict[str, str]:
+        return {} if self._has_its_number(turnout) else turnout.shut_out
 
     def _left_out(self, turnout: Turnout) -> set[str]:
         """Those that are there, and that an earlier check has turned down."""
         if self.run.only_healthy_nodes:
             return set(turnout.delivered) - {host.name for host in turnout.hosts}
         return set(turnout.shut_out)
+
+
+def _passed_within(turnout: Turnout, node: str, hours: int) -> bool:
+    return node in turnout.passed_at and 0 <= turnout.seen_at - turnout.passed_at[node] < hours * HOUR
+
+
+def _way_in(title: str) -> str:
+    return f"Run a {title} first, with dryRun: false to lift its taint. A new rerun repeats one that has passed."

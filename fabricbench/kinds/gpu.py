@@ -20,14 +20,17 @@ from fabricbench.results.probes.verdicts import Expected, judge_passes, to_measu
 from fabricbench.runner.plan import NO_LAUNCHER, Launch
 from fabricbench.runner.probe import time_limit
 from fabricbench.runner.probe_options import MAX_SECONDS
+from fabricbench.runner.probe_state import dcgm_seconds
 from fabricbench.schema.fields import digest
 from fabricbench.schema.problem import Problem
 from fabricbench.units import MINUTE, format_duration
 
 # For reaching the node, and starting Python.
 _PASS_GRACE = MINUTE
+# Beside the matrix multiply, no pass is quicker. PyTorch alone takes 6 to 12 s to start.
+_LEAST_OVERHEAD = 15
 # The settings that change what a pass says of a node.
-_WHAT_IS_TESTED = ("duration", "dcgm", "floors", "maxSlowdown", "image", "python")
+_WHAT_IS_TESTED = ("duration", "dcgm", "floors", "maxSlowdown", "image", "python", "privileged")
 
 
 class Gpu(NodeCheck):
@@ -70,9 +73,12 @@ class Gpu(NodeCheck):
         return self._import_allowance + 2 * self.pass_limit
 
     @property
+    def pull_allowance(self) -> int:
+        return self._import_allowance if self.target.slurm else min(PULL_ALLOWANCE, self.run.start_timeout)
+
+    @property
     def extent(self) -> dict[str, Any]:
-        allowance = self._import_allowance if self.target.slurm else min(PULL_ALLOWANCE, self.run.start_timeout)
-        return super().extent | {"pullMinutes": allowance // MINUTE}
+        return super().extent | {"pullMinutes": self.pull_allowance // MINUTE}
 
     @property
     def _import_allowance(self) -> int:
@@ -98,8 +104,8 @@ class Gpu(NodeCheck):
         if run.duration > MAX_SECONDS:
             advice = f"is over the limit. Use {format_duration(MAX_SECONDS)} or less."
             yield Problem("duration", format_duration(run.duration), advice)
-        elif run.timeout and run.timeout <= run.duration:
-            advice = f"must be longer than duration ({format_duration(run.duration)}). Raise it, or remove it."
+        elif run.timeout and run.timeout < (least := run.duration + _LEAST_OVERHEAD + dcgm_seconds(run.dcgm or 0)):
+            advice = f"leaves no time for all checks, which need over {format_duration(least)}. Raise it, or remove it."
             yield Problem("timeout", format_duration(run.timeout), advice)
 
     def problems(self) -> Iterator[Problem]:
@@ -125,6 +131,9 @@ class Gpu(NodeCheck):
     def direct(self, backend: Backend, measured: Measurements) -> None:
         turnout, probing = self.gather(backend, measured), cast(ProbingBackend, backend)
         nodes = [name for name in turnout.ready if not self.is_spared(turnout, name)]
+        if len(nodes) * self.machine.gpus == 1:
+            # A wrong product shows only beside two others.
+            nodes += [name for name in turnout.ready if name not in nodes][:2]
         measured.probing = Probing(nodes=nodes)
         if nodes:
             with noting_halts(measured):
@@ -153,7 +162,7 @@ class Gpu(NodeCheck):
             *self.marking.findings(nodes, turnout),
         ]
         result.hosts = _with_gpus(turnout.hosts, result.hosts)
-        result.nodes = with_actions(self, [*nodes, *self.undelivered_nodes(turnout)], result.hosts)
+        result.nodes = with_actions(self, [*nodes, *self.nodes_out_of_reach(turnout)], result.hosts)
         return result.settle()
 
     def _probe_twice(self, backend: ProbingBackend, nodes: list[str], turnout: Turnout, measured: Measurements) -> None:
@@ -177,7 +186,7 @@ class Gpu(NodeCheck):
                 code="nothing-tested",
                 severity="inconclusive",
                 message="No node was tested, so there is no new verdict.",
-                next_step="If all nodes passed lately, set validityHours to 0 to test them again.",
+                next_step="If all nodes passed lately, set validityHours to 0 and remove retest to test them again.",
             )
 
 

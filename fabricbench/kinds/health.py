@@ -144,7 +144,7 @@ class Health(NodeCheck, NcclTests):
         nodes = with_dead_nics([*tested, *self.absent_nodes(turnout)], measured.sidecars)
         findings = [*nic_findings(measured.sidecars), *findings, *untested_findings(nodes)]
         findings += self.turnout_findings(turnout)
-        nodes += self.undelivered_nodes(turnout)
+        nodes += self.nodes_out_of_reach(turnout)
         gpus = inspect(turnout.hosts, measured.gpus, self.machine)
         nodes = gpus.applied_to(nodes)
         return Result(

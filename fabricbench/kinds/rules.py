@@ -68,5 +68,6 @@ def _fit_problems(workload: Workload) -> Iterator[Problem]:
         yield Problem("onlyHealthyNodes", True, "a queue gives each run new nodes. Remove it.")
     for pool in workload.pools:
         if pool.max_run_duration and pool.max_run_duration < workload.measuring_limit:
-            advice = f"outlasts the pool's maxRunDuration ({format_duration(pool.max_run_duration)}). Lower it."
+            most = format_duration(pool.max_run_duration)
+            advice = f"outlasts the pool's maxRunDuration ({most}). Raise that, or shorten the run."
             yield Problem("timeout", format_duration(workload.measuring_limit), advice)

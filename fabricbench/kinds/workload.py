@@ -127,6 +127,11 @@ class Workload(Section):
         return max((pool.wait_for_capacity for pool in self.pools), default=0)
 
     @property
+    def pull_allowance(self) -> int:
+        """How much longer a node may take to start if it must pull an image that the others have."""
+        return 0
+
+    @property
     @abstractmethod
     def measuring_limit(self) -> int: ...
 

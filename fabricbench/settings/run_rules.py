@@ -26,6 +26,9 @@ def run_problems(settings: Settings, run: BaseRun) -> Iterator[Problem]:
         checked = {name for other in earlier if settings.workload(other).checks_nodes for name in other.pool}
         if not checked.issuperset(run.pool):
             yield Problem("onlyHealthyNodes", True, "needs an earlier run of kind health or gpu on the same pool.")
+    if settings.retest and workload.checks_nodes and 0 < (run.nodes or 0) < sum(pool.nodes for pool in workload.pools):
+        advice = "lets Kubernetes choose, so a retest could miss a rejected node. Use onlyNodes, or remove retest."
+        yield Problem("nodes", run.nodes, advice)
     if workload.interactive and any(set(other.pool) & set(run.pool) for other in later):
         yield Problem("interactive", True, "keeps its nodes, so it must be the pool's last run.")
 

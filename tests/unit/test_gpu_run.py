@@ -17,6 +17,7 @@ from fabricbench.hardware.labels import GPU_CHECK, HEALTH, failed_none
 from fabricbench.project import find_stack
 from fabricbench.results.merge import merge
 from fabricbench.settings.jobs import jobs_of
+from fabricbench.units import HOUR, MINUTE
 
 WEAK = {"slow": {(3, "matmul"): 0.5}}
 # Above the model's floor, and as even as a healthy node: only the fleet shows it.
@@ -142,11 +143,14 @@ def test_neither_check_lifts_the_other_s_taint(checked):
     health.deliver([2], starts=False)
     health.node("node-2")["spec"]["taints"] = [{"key": GPU_CHECK.key}]
     result = checked(health, "health-1")
-    assert (result.verdict, len(result.nodes), taints(first, 0)) == ("pass", 3, []) and "left-out" in codes(result)
+    assert (result.verdict, taints(first, 0)) == ("inconclusive", []) and "left-out" in codes(result)
+    assert [node.name for node in result.nodes if node.verdict != "pass"] == ["node-2"]
     assert taints(first, 2) == [GPU_CHECK.key] and health.clock.now() < 10 * LAUNCH_SECONDS
 
 
-@pytest.mark.parametrize(("change", "probed"), [({}, 0), ({"duration": "1m"}, 4), ({"validityHours": 0}, 4)])
+@pytest.mark.parametrize(
+    ("change", "probed"), [({}, 0), ({"duration": "1m"}, 4), ({"privileged": True}, 4), ({"validityHours": 0}, 4)]
+)
 def test_a_recent_pass_spares_a_node_only_from_the_same_test(checked, change, probed):
     checked(first := cluster_of(workload_of()))
     result = checked(second := cluster_of(workload_of(**change), first), "gpus-2-gpu")
@@ -184,3 +188,84 @@ def test_a_retest_after_an_edit_tests_every_node(checked):
     checked(first := cluster_of(workload_of(validityHours=0)))
     checked(second := cluster_of(aimed(first.workload, retest_of="gpus-edited-gpu"), first), "gpus-2-gpu")
     assert len(second.probed) == 4
+
+
+@pytest.mark.parametrize(("fate", "undecided"), [("gone", "missing-mega-1"), ("made anew", "node-2")])
+@pytest.mark.parametrize(("pool", "verdict"), [({}, "inconclusive"), ({"minNodes": 3}, "pass")])
+def test_a_check_behind_another_does_not_forget_a_node_that_it_rejected(checked, fate, undecided, pool, verdict):
+    pool = {"capacity": "flexStart", **pool}
+    of_gpus = checked(first := cluster_of(workload_of(pool=pool)))
+    health = workload_of(pool=pool, kind="health", validityHours=0)
+    health = health.model_copy(update={"run": health.run.model_copy(update={"only_healthy_nodes": True})})
+    pairs = cluster_of(health, first)
+    pairs.speeds = {"node-2": 20.0}
+    assert checked(pairs, "health-1", ["gpus-1-gpu"]).verdict == "fail"
+
+    again = cluster_of(aimed(health, retest_of="health-1"), first)
+    again.clock.sleep(HOUR)
+    again.lose(2)
+    if fate == "made anew":
+        again.deliver([2], starts=False)
+    result = merge([of_gpus, checked(again, "health-2", ["gpus-1-gpu"])])
+    assert (result.verdict, [node.name for node in result.nodes if node.verdict != "pass"]) == (verdict, [undecided])
+
+
+def test_a_node_that_the_earlier_check_excluded_is_no_loss(checked):
+    first = cluster_of(workload_of())
+    first.node("node-3")["metadata"]["labels"]["kubernetes.io/hostname"] = "node-3"
+    first.workload = workload_of(excludeNodes="node-3")
+    checked(first)
+    result = checked(cluster_of(workload_of(kind="health"), first), "health-1", ["gpus-1-gpu"])
+    assert (result.verdict, len(result.nodes)) == ("pass", 3)
+
+
+def test_a_retest_that_finds_nothing_to_test_is_no_pass(checked):
+    first = cluster_of(workload_of(optIn=True, validityHours=0), node_2=[WEAK])
+    for node in first.all_nodes.values():
+        node["metadata"]["labels"][f"{GPU_CHECK.key}-test"] = "true"
+    checked(first)
+    again = cluster_of(aimed(first.workload, retest_of="gpus-1-gpu"), first)
+    again.deliver([2], starts=False)
+    assert codes(checked(again, "gpus-2-gpu")) == ["nothing-tested"]
+
+
+@pytest.mark.parametrize(("hours_later", "probed"), [(23, 1), (25, 4)])
+def test_a_retest_that_is_left_on_spares_a_node_for_a_day(checked, hours_later, probed):
+    checked(first := cluster_of(workload_of(validityHours=0), node_2=[WEAK]))
+    again = cluster_of(aimed(first.workload, retest_of="gpus-1-gpu"), first)
+    again.clock.sleep(hours_later * HOUR)
+    assert checked(again, "gpus-2-gpu").verdict == "pass" and len(again.probed) == probed
+
+
+def test_a_retest_of_one_gpu_has_others_to_compare_its_product_with(checked):
+    wrong = [{"outcomes": {(0, "matmul"): {"digest": "other"}}}]
+    workload = workload_of(pool={"machineType": "g4-standard-48"})
+    checked(first := cluster_of(workload, node_2=wrong))
+    again = cluster_of(aimed(workload, retest_of="gpus-1-gpu"), first, node_2=wrong)
+    assert verdicts(checked(again, "gpus-2-gpu")) == ["pass", "pass", "fail", "pass"] and len(again.probed) == 3
+
+
+def test_a_node_on_which_the_probe_hung_loses_its_earlier_pass(checked):
+    checked(first := cluster_of(workload_of()))
+    second = cluster_of(workload_of(validityHours=0), first)
+    second.frozen = {"node-1"}
+    checked(second, "gpus-2-gpu")
+    checked(third := cluster_of(workload_of(), first), "gpus-3-gpu")
+    assert third.probed == ["node-1"]
+
+
+def test_a_check_behind_one_of_its_own_kind_can_be_repeated(checked):
+    checked(first := cluster_of(workload_of(), node_0=[WEAK]), "quick-1-gpu")
+    deep = workload_of(duration="10m")
+    assert checked(cluster_of(deep, first, node_2=[WEAK]), "deep-1-gpu", ["quick-1-gpu"]).verdict == "fail"
+    again = cluster_of(aimed(deep, retest_of="deep-1-gpu"), first)
+    assert verdicts(checked(again, "deep-2-gpu", ["quick-1-gpu"])) == ["pass"] * 3 and again.probed == ["node-2"]
+
+
+@pytest.mark.parametrize(("pulls", "verdict"), [(True, "pass"), (False, "inconclusive")])
+def test_a_node_gets_time_to_pull_the_image_that_the_others_have(checked, pulls, verdict):
+    cluster = cluster_of(workload_of())
+    cluster.deliver([3], starts=False)
+    cluster.pods("")[3]["status"]["conditions"].append({"type": "Initialized", "status": str(pulls)})
+    cluster.clock.at(12 * MINUTE, partial(cluster.deliver, [3]))
+    assert checked(cluster).verdict == verdict

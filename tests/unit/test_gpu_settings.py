@@ -1,10 +1,13 @@
 """A GPU check's settings, its Job, and its place among a stack's runs."""
 
+from types import SimpleNamespace
+
 import pytest
 from conftest import fabricbench, mega, of_kind, plan_of, settings_of
 
 from fabricbench.errors import BadInputError
 from fabricbench.settings.jobs import jobs_of
+from stacks import runs as wiring
 
 ON_SLURM = {"name": "gpus", "kind": "gpu", "gpusPerNode": 8}
 
@@ -18,7 +21,10 @@ def gpu(pool=None, **run):
     [
         *((gpu(**{key: 2}), f"{key}: is not a setting") for key in ("minBytes", "iters", "repeats", "baseline")),
         (gpu(duration="2h"), "duration.*is over the limit"),
-        (gpu(duration="5m", timeout="1m"), "timeout.*longer than duration"),
+        (gpu(timeout="21s"), "timeout.*no time for.*Raise it, or remove it"),
+        (gpu(dcgm=3, image="mine:1", timeout="2m"), "timeout.*no time for"),
+        (gpu({"capacity": "flexStart", "maxRunDuration": "1h"}, duration="1h"), "timeout.*Raise that, or shorten"),
+        (gpu(nodes=1) | {"retest": True}, "nodes.*a retest could miss.*onlyNodes"),
         (gpu(dcgm=2), "dcgm.*the default image lacks"),
         (gpu(dcgm=5, image="mine:1"), "dcgm.*4 or less"),
         (gpu(floors={"to_gpu": 1}), "floors.to_gpu: is not a setting here. Did you mean toGpu"),
@@ -67,6 +73,14 @@ def test_a_run_is_limited_by_every_check_before_it():
     assert selector["fabricbench/passed"] == jobs["second"].name
     assert selector["fabricbench/gpu-passed"] == jobs["gpus"].name
     assert jobs_of(settings_of(**keys, retest=True), {}) == jobs
+
+
+@pytest.mark.parametrize(("attempt", "is_retest"), [(1, False), (2, True)])
+def test_a_check_that_passed_is_no_retest_of_itself_when_its_job_is_replaced(monkeypatch, attempt, is_retest):
+    monkeypatch.setattr(wiring, "_on_kubernetes", lambda settings, cluster, workload, args, opts: args)
+    settings = settings_of(**gpu(name="gpus"), retest=True)
+    started = wiring.start_runs(settings, SimpleNamespace(pools={}), {"gpus": attempt}, "", {"gpus": 1})
+    assert ("retest_of" in started["gpus"]) == is_retest
 
 
 def test_plan_says_what_the_pull_may_cost():

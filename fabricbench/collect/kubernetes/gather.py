@@ -6,7 +6,7 @@ from datetime import datetime
 from fabricbench.collect.kubernetes import causes
 from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.job import Job
-from fabricbench.collect.kubernetes.marks import is_tainted
+from fabricbench.collect.kubernetes.marks import is_tainted, passed_at
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition
 from fabricbench.hardware.labels import CHECKS, GPU, Requirement, in_pools, satisfies
 from fabricbench.units import format_duration
@@ -69,7 +69,7 @@ class Attendance:
     ready: dict[str, Pod] = field(default_factory=dict)
     # For each eligible node with no ready pod: its state, and why.
     absent: dict[str, tuple[str, str]] = field(default_factory=dict)
-    # For each node that would be eligible but for a check's taint: that check's title.
+    # For each node that would be eligible but for a check's taint, or that came after the check: its title.
     shut_out: dict[str, str] = field(default_factory=dict)
     seconds_for_capacity: float = 0
 
@@ -100,7 +100,9 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
             out_of_time = now - capacity_at > run.start_timeout
             # Once half are ready, each of the rest gets as long as the slowest of those took, and then some.
             allowed = max(took.values(), default=0) + straggler_wait
-            overdue = all(now - arrived[name] > allowed for name in present.eligible.keys() - present.ready.keys())
+            pulling = {pod.node: job.workload.pull_allowance for pod in job.pods.values() if pod.awaits_its_image}
+            late = present.eligible.keys() - present.ready.keys()
+            overdue = all(now - arrived[name] > allowed + pulling.get(name, 0) for name in late)
             half_are_ready = len(took) >= max(2, len(present.eligible) / 2)
             give_up = out_of_time or (half_are_ready and overdue) or len(present.ready) >= wanted
             if _account_for_the_rest(job, present, give_up, now - capacity_at):
@@ -117,9 +119,29 @@ def _attendance(job: Job, required: list[Requirement]) -> Attendance:
     untolerated = [check for check in CHECKS if workload.checks_nodes and check not in workload.tolerated_checks]
     shut_out = {name: check.title for name, node in chosen.items() for check in untolerated if is_tainted(node, check)}
     eligible = {name: node for name, node in chosen.items() if name not in shut_out}
+    shut_out |= _came_after_a_check(delivered, required) if workload.checks_nodes else {}
     usable = eligible.keys() - job.sidecars.dead_nics.keys()
     ready = {pod.node: pod for pod in job.pods.values() if pod.ready and pod.node in usable}
     return Attendance(delivered, eligible, ready, shut_out=shut_out)
+
+
+def _came_after_a_check(delivered: dict[str, Object], required: list[Requirement]) -> dict[str, str]:
+    """No result names such a node, though it may have taken a rejected one's place."""
+    found = {}
+    for check in CHECKS:
+        others = [each for each in required if each["key"] != check.passed_label]
+        if others == required or not (times := passed_at(delivered, check)):
+            continue
+        last = max(times.values())
+        for name, node in delivered.items():
+            labels = node["metadata"]["labels"]
+            if check.passed_label not in labels and satisfies(labels, others) and _created_at(node) > last:
+                found[name] = check.title
+    return found
+
+
+def _created_at(node: Object) -> float:
+    return datetime.fromisoformat(node["metadata"]["creationTimestamp"]).timestamp()
 
 
 def _more_nodes_may_come(job: Job, present: Attendance, wanted: int, waited: float, straggler_wait: int) -> bool:
@@ -133,8 +155,7 @@ def _more_nodes_may_come(job: Job, present: Attendance, wanted: int, waited: flo
     if len(present.delivered) < sum(pool.fewest_nodes for pool in pools):
         return True
     # From the newest node's age, so that later runs on a short pool do not each wait again.
-    newest = max(node["metadata"]["creationTimestamp"] for node in present.delivered.values())
-    return job.clock.time() - datetime.fromisoformat(newest).timestamp() < straggler_wait
+    return job.clock.time() - max(map(_created_at, present.delivered.values())) < straggler_wait
 
 
 def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: float) -> bool:

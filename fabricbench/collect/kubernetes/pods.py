@@ -74,6 +74,10 @@ class Pod:
         return any(each["name"] == self.main and "waiting" not in each["state"] for each in self.statuses)
 
     @property
+    def awaits_its_image(self) -> bool:
+        return condition(self.raw, "Initialized").get("status") == "True" and not self.started
+
+    @property
     def ready(self) -> bool:
         return condition(self.raw, "Ready").get("status") == "True" and not self.disrupted
 
