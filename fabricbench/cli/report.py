@@ -8,14 +8,15 @@ from fabricbench.errors import BadInputError
 from fabricbench.hardware.machines import Machine
 from fabricbench.results.bandwidth import judge_as_one_sweep
 from fabricbench.results.baseline import judge_against
-from fabricbench.results.files import open_result
+from fabricbench.results.files import open_parts
 from fabricbench.results.merge import merge
 from fabricbench.results.model import Finding, Result, Table, worst
 from fabricbench.results.probes.by_hand import Probed, judge_by_hand
 
 
 def judge_files(files: list[str], machine: Machine | None, baseline: str | None) -> Result:
-    files, results = _probes_together(files, [_opened(file, machine) for file in files], machine)
+    parts = _probes_together([(file, part) for file in files for part in _opened(file, machine)], machine)
+    files, results = [file for file, _ in parts], [result for _, result in parts]
     earlier = _baseline(baseline) if baseline else []
     if earlier:
         _compare(results, earlier)
@@ -29,24 +30,20 @@ def judge_files(files: list[str], machine: Machine | None, baseline: str | None)
     return result
 
 
-def _opened(file: str, machine: Machine | None) -> Result:
-    return judge_again(Path(file)) if Path(file).name == MEASUREMENTS_FILE else open_result(file, machine)
+def _opened(file: str, machine: Machine | None) -> list[Result]:
+    return [judge_again(Path(file))] if Path(file).name == MEASUREMENTS_FILE else open_parts(file, machine)
 
 
-def _probes_together(
-    files: list[str], results: list[Result], machine: Machine | None
-) -> tuple[list[str], list[Result]]:
+def _probes_together(parts: list[tuple[str, Result]], machine: Machine | None) -> list[tuple[str, Result]]:
     """The probe's logs are one run, so that each machine's GPUs are held against the others'."""
-    probed = [result for result in results if isinstance(result, Probed)]
-    if len(probed) < 2:
-        return files, results
-    others = [(file, result) for file, result in zip(files, results, strict=True) if not isinstance(result, Probed)]
-    together = judge_by_hand([each for result in probed for each in result.passes], machine)
-    return ["probe", *(file for file, _ in others)], [together, *(result for _, result in others)]
+    if not (probed := [result for _, result in parts if isinstance(result, Probed)]):
+        return parts
+    together = judge_by_hand([each for one in probed for each in one.passes], machine) if probed[1:] else probed[0]
+    return [("probe", together), *((file, result) for file, result in parts if not isinstance(result, Probed))]
 
 
 def _baseline(file: str) -> list[Table]:
-    result = _opened(file, None)
+    result = merge(_opened(file, None))
     tables = result.tables
     if result.nodes and not tables:
         raise BadInputError(f"--baseline {file} is a health check, which keeps no tables. Name a benchmark's result.")

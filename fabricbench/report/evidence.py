@@ -11,8 +11,7 @@ from typing import Any
 
 from fabricbench.errors import BadInputError
 from fabricbench.hardware.machines import MACHINES
-from fabricbench.results.decoding import text_chunks
-from fabricbench.results.lines import lines_of
+from fabricbench.results.files import lines_in
 from fabricbench.runner.transcript import MARKER
 
 # Each of their lines that matters names its node.
@@ -48,7 +47,7 @@ class Evidence:
     def take_log(self, file: Path, name: tuple[str, ...]) -> None:
         """Each node gets the events that name it."""
         with self._noting_failure(name), file.open("rb") as stream:
-            for line in lines_of(text_chunks(stream, "It"), "It"):
+            for line in lines_in(stream, "It"):
                 event = _event_in(line.text)
                 if isinstance(node := event.get("node"), str) and node in self.logs:
                     self.logs[node][name].append(MARKER + json.dumps(event))

@@ -7,7 +7,7 @@ import os
 import re
 import sys
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,18 +15,20 @@ from fabricbench.errors import BadInputError
 from fabricbench.hardware.machines import Machine
 from fabricbench.results.bandwidth import judge_floors
 from fabricbench.results.causes import counts_beside, outlived
-from fabricbench.results.cloud_exports import Entry, entries_of
+from fabricbench.results.cloud_exports import entries_of
 from fabricbench.results.decoding import joined, text_chunks
+from fabricbench.results.events import event_in
 from fabricbench.results.judge import judge_log
-from fabricbench.results.lines import lines_of
+from fabricbench.results.lines import Line, lines_of
 from fabricbench.results.merge import merge
 from fabricbench.results.model import Finding, Result, Table
 from fabricbench.results.nccl_json import from_nccl_json
 from fabricbench.results.parse import Log, parse
-from fabricbench.results.probes.by_hand import judge_by_hand
-from fabricbench.results.probes.passes import PROBE_BEGINS, read_passes
+from fabricbench.results.probes.by_hand import Probed, judge_by_hand
+from fabricbench.results.probes.passes import MAX_BYTES, PROBE_BEGINS, read_passes
 from fabricbench.results.runtime_logs import is_runtime_log, unwrapped
 from fabricbench.results.saved import refuse_impossible_figures, saved_result
+from fabricbench.runner.transcript import MARKER
 from fabricbench.units import KIB, MIB
 
 RESULT_FILE = "result.json"
@@ -37,17 +39,24 @@ _START = 256 * KIB
 _OUR_JSON = re.compile(rb'\s*\{\s*(?=")(?s:.*?)"(?:schema|verdict|findings|tables|start_time|nccl_version|args)"\s*:')
 # A program that prints a line of JSON of its own, and then goes on.
 _OTHER_JSON_LINE = re.compile(rb'\s*\{(?!.*"(?:verdict|results)").*\}\s*\n\s*[^\s,}\]]')
+_PROBE_BEGINS = PROBE_BEGINS.decode()
+# Each container's name and text.
+_Logs = Iterable[tuple[str, Iterator[bytes]]]
 
 
 def open_result(source: str, machine: Machine | None = None) -> Result:
-    """`source` is a file, a run's folder, or - for standard input."""
+    return merge(open_parts(source, machine))
+
+
+def open_parts(source: str, machine: Machine | None) -> list[Result]:
+    """`source` is a file, a run's folder, or - for standard input. The probe's output in it is a part of its own."""
     try:
         if source != "-":
             with file_of(source).open("rb") as stream:
-                return read_result(stream, source, machine)
+                return _read_parts(stream, source, machine)
         if sys.stdin is None:
             raise BadInputError("Cannot read standard input: it is closed. Pipe a log in, or name a file.")
-        return read_result(sys.stdin.buffer, "standard input", machine)
+        return _read_parts(sys.stdin.buffer, "standard input", machine)
     except OSError as error:
         raise BadInputError(f"Cannot read {file_of(source)}: {error.strerror}.") from None
 
@@ -58,6 +67,18 @@ def file_of(source: str) -> Path:
 
 
 def read_result(stream: IO[bytes], name: str, machine: Machine | None = None) -> Result:
+    return merge(_read_parts(stream, name, machine))
+
+
+def lines_in(stream: IO[bytes], name: str) -> Iterator[Line]:
+    """Of a log in any form, or of all the logs in an export."""
+    chunks = text_chunks(stream, name)
+    start = _start_of(chunks)
+    for _, text in _wrapped_logs(start, chunks, name, lambda: None) or [("", itertools.chain([start], chunks))]:
+        yield from lines_of(text, name)
+
+
+def _read_parts(stream: IO[bytes], name: str, machine: Machine | None) -> list[Result]:
     cuts: list[Finding] = []
 
     def on_cut() -> None:
@@ -65,27 +86,43 @@ def read_result(stream: IO[bytes], name: str, machine: Machine | None = None) ->
         message, next_step = f"{name} was cut off before its end.", "Copy it again, once it is no longer written to."
         cuts[:] = [Finding(code="cut-short", severity="inconclusive", message=message, next_step=next_step)]
 
-    result = _by_form(text_chunks(stream, name, on_cut), name, machine, on_cut)
-    if cuts and result.verdict == "pass":
-        result.findings += cuts
-        result.settle()
-    return result
+    parts = _by_form(text_chunks(stream, name, on_cut), name, machine, on_cut)
+    if cuts and all(part.verdict == "pass" for part in parts):
+        # The probe's part may be judged afresh beside other logs, and would lose the finding.
+        if isinstance(parts[-1], Probed):
+            parts.append(Result())
+        parts[-1].findings += cuts
+        parts[-1].settle()
+    return parts
 
 
-def _by_form(chunks: Iterator[bytes], name: str, machine: Machine | None, on_cut: Callable[[], None]) -> Result:
+def _by_form(chunks: Iterator[bytes], name: str, machine: Machine | None, on_cut: Callable[[], None]) -> list[Result]:
+    start = _start_of(chunks)
+    if logs := _wrapped_logs(start, chunks, name, on_cut):
+        return _from_logs(logs, name, machine)
+    chunks = itertools.chain([start], chunks)
+    if _OUR_JSON.match(start) and not _OTHER_JSON_LINE.match(start):
+        return [_from_json(chunks, name, machine)]
+    return _from_logs([("", chunks)], name, machine)
+
+
+def _start_of(chunks: Iterator[bytes]) -> bytes:
     start = b""
     while len(start) < _START and (chunk := next(chunks, None)) is not None:
         start += chunk
-    rest, chunks = chunks, itertools.chain([start], chunks)
+    return start
+
+
+def _wrapped_logs(start: bytes, rest: Iterator[bytes], name: str, on_cut: Callable[[], None]) -> _Logs | None:
+    """None for a file that is neither a container runtime's nor an export."""
     if is_runtime_log(start):
-        chunks = unwrapped(chunks, name, on_cut)
-    elif entries := entries_of(start, rest, name):
-        return _from_export(entries, name, machine)
-    elif _OUR_JSON.match(start) and not _OTHER_JSON_LINE.match(start):
-        return _from_json(chunks, name, machine)
-    if PROBE_BEGINS in start:
-        return judge_by_hand(read_passes((line.text for line in lines_of(chunks, name)), name), machine)
-    return _from_log(parse(lines_of(chunks, name), name), name, machine)
+        return [("", unwrapped(itertools.chain([start], rest), name, on_cut))]
+    if entries := entries_of(start, rest, name):
+        # Some builds of Python lack SQLite, and nothing else needs it.
+        from fabricbench.results.cloud_logs import container_logs
+
+        return container_logs(entries, name)
+    return None
 
 
 def _from_log(log: Log, name: str, machine: Machine | None) -> Result:
@@ -103,14 +140,14 @@ def judged(log: Log, machine: Machine | None) -> Result:
     ).settle()
 
 
-def _from_export(entries: Iterator[Entry], name: str, machine: Machine | None) -> Result:
+def _from_logs(logs: _Logs, name: str, machine: Machine | None) -> list[Result]:
     """Each container is judged alone, so that one's rows can neither finish nor hide another's table."""
-    # Some builds of Python lack SQLite, and nothing else needs it.
-    from fabricbench.results.cloud_logs import container_logs
-
-    results, rows = [], 0
-    for container, chunks in container_logs(entries, name):
-        log = parse(lines_of(chunks, name), name)
+    results, rows, probe = [], 0, _ProbeLines()
+    for container, chunks in logs:
+        before = len(probe.lines)
+        log = parse(probe.taken_from(lines_of(chunks, name)), name)
+        if len(probe.lines) > before and not log.launches:
+            log.events.clear()  # The runner started only the probe, so no table is missing.
         if (rows := rows + sum(len(table.rows) + 1 for table in log.tables)) > MAX_EXPORT_ROWS:
             raise BadInputError(
                 f"{name} is over the limit of {MAX_EXPORT_ROWS:,} rows for an export. Narrow the query."
@@ -118,12 +155,34 @@ def _from_export(entries: Iterator[Entry], name: str, machine: Machine | None) -
         result = _from_log(log, name, machine)
         result.name = container
         results.append((result, log))
-    if runs := [log for _, log in results if _shows_a_run(log)]:
+    runs = [log for _, log in results if _shows_a_run(log)]
+    if runs or probe.lines:
         whole_tables = [table for log in runs for table in log.tables] if all(map(_is_whole, runs)) else []
         results = [
             (each if _shows_a_run(log) else _as_bystander(each, log, whole_tables), log) for each, log in results
         ]
-    return merge([each for each, log in results if _shows_a_run(log) or each.findings]).model_copy(update={"name": ""})
+    parts: list[Result] = [judge_by_hand(read_passes(probe.lines, name), machine)] if probe.lines else []
+    if kept := [each for each, log in results if _shows_a_run(log) or each.findings]:
+        parts.append(merge(kept).model_copy(update={"name": ""}))
+    return parts
+
+
+class _ProbeLines:
+    """A job may run the probe and a benchmark into one log, and each must be judged."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._size = 0
+
+    def taken_from(self, lines: Iterator[Line]) -> Iterator[Line]:
+        """Gives the others."""
+        for line in lines:
+            is_event = MARKER in line.text if self.lines else _PROBE_BEGINS in line.text
+            if not is_event or event_in(line.text.partition(MARKER)[2]):
+                yield line
+            elif self._size <= MAX_BYTES:  # Beyond that, `read_passes` refuses them.
+                self.lines.append(line.text)
+                self._size += len(line.text)
 
 
 def _shows_a_run(log: Log) -> bool:

@@ -81,7 +81,7 @@ def test_a_gpu_run_gives_the_node_s_identity_figures_own_lines_and_command(gpus,
 
 def test_the_probe_s_own_log_gives_a_bundle_whose_lines_can_be_judged_again():
     weak = {(3, "matmul"): 0.5}
-    passes = [probe_log("a"), probe_log("b"), probe_log("c", slow=weak), probe_log("c", slow=weak, seed=1)]
+    passes = [probe_log("a"), probe_log("b"), probe_log("c", slow=weak), probe_log("c", slow=weak, time=1.9e9)]
     Path("probe.log.gz").write_bytes(gzip.compress(b"".join(passes)))
     files = bundled("probe.log.gz")
     assert files["nodes/c/logs/1-probe.log"].encode() == b"".join(passes[2:]) and len(files) == 4
