@@ -124,11 +124,12 @@ def rehearse(arguments: argparse.Namespace) -> int:
     """Up, verdict and destroy on this machine, with CPUs in place of GPUs."""
     from fabricbench.project import find_stack
     from fabricbench.rehearsal.command import rehearse
+    from fabricbench.report.sources import naming_folders
     from fabricbench.report.text import to_terminal
 
     stack = find_stack(arguments.stack)
     result = rehearse(stack, arguments.slow_node, arguments.missing_nodes, arguments.keep, arguments.weak_gpu)
-    print(result.to_json() if arguments.json else to_terminal(result), end="")
+    print(naming_folders(result).to_json() if arguments.json else to_terminal(result), end="")
     return PASS if result.verdict == "pass" else NOT_PASSED
 
 
@@ -158,6 +159,7 @@ def report(arguments: argparse.Namespace) -> int:
     from fabricbench.cli.outputs import refuse_clashes, write_reports
     from fabricbench.cli.report import judge_files
     from fabricbench.hardware.machines import MACHINES
+    from fabricbench.report.sources import naming_inputs
 
     machine = MACHINES.get((arguments.machine or "").strip().lower())
     if arguments.machine is not None and not machine:
@@ -170,6 +172,7 @@ def report(arguments: argparse.Namespace) -> int:
     targets = {form: target for form, target in {**options, "json": arguments.json and "-"}.items() if target}
     refuse_clashes(targets, inputs=[*arguments.files, *filter(None, [baseline])])
     result = judge_files(arguments.files, machine, baseline)
+    result = naming_inputs(result, arguments.files, ["--machine", machine.name] if machine else [])
     write_reports(result, targets, arguments.files)
     return PASS if result.verdict == "pass" else NOT_PASSED
 

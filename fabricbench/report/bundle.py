@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from fabricbench.collect.record import MEASUREMENTS_FILE
 from fabricbench.masking import Mask
 from fabricbench.report.dossier import Dossier, runs_in
 from fabricbench.report.evidence import Evidence
@@ -59,7 +60,7 @@ def bundle_of(result: Result, sources: list[str]) -> Bundle:
 def _gather(evidence: Evidence, result: Result, sources: list[str]) -> None:
     folders = {}
     for number, source in enumerate(sources, 1):
-        if (file := file_of(source)).name == RESULT_FILE:
+        if (file := file_of(source)).name in (RESULT_FILE, MEASUREMENTS_FILE):
             folder = Path(os.path.realpath(file.parent))
             folders[folder] = folder.name
         elif source != "-" and file.is_file() and not result.run_id:
@@ -84,7 +85,8 @@ def _notes(evidence: Evidence) -> Iterator[str]:
         return
     yield f"The bundle holds {count(len(evidence.logs), 'rejected node')}."
     if bare := [name for name, logs in evidence.logs.items() if not logs]:
-        yield f"It has no logs of {named(bare)}, only what the result says. Name the run's whole folder to add them."
+        advice = "To add them, name the run's whole folder, or the file that holds the probe's output."
+        yield f"It has no logs of {named(bare)}, only what the result says. {advice}"
     yield from evidence.omissions
 
 

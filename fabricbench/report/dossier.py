@@ -8,7 +8,7 @@ from typing import Any
 from fabricbench.report.fleet import Like
 from fabricbench.report.grids import CPU_NOTICE, Grid, amount, number_at
 from fabricbench.report.nodes import Rejection
-from fabricbench.report.text import as_text, grid_lines, rejection_lines, wrapped
+from fabricbench.report.text import as_text, fault_lines, grid_lines, wrapped
 from fabricbench.results.model import Figure, GpuTest, Pair, Result
 from fabricbench.results.saved import runs_of
 
@@ -18,6 +18,8 @@ _SETTINGS = (
     *("kind", "collective", "collectives", "minBytes", "maxBytes", "iters", "warmupIters", "repeats", "gpusPerNode"),
     *("minBusbw", "pairing", "seed", "scaling", "duration", "dcgm", "floors", "maxSlowdown"),
 )
+# They may name the sender's own folders.
+_FOR_THE_OPERATOR = {"action_command", "report_command", "next_step"}
 _TIMES = ("measured_from", "measured_until")
 _LAST_TIME = 1 << 32
 
@@ -41,7 +43,7 @@ class Dossier:
         """For programs."""
         result = self._result
         return {
-            "node": self._rejection.node.model_dump(mode="json"),
+            "node": self._rejection.node.model_dump(mode="json", exclude=_FOR_THE_OPERATOR),
             "host": self._rejection.host.model_dump(mode="json"),
             "finished": result.finished,
             "cpu_figures": result.cpu_figures,
@@ -57,13 +59,15 @@ class Dossier:
         lists = {
             "Evidence": node.evidence,
             "Checks that did not run": [f"{check}: {why}" for check, why in node.not_run.items()],
-            "To repeat the test": [f"{where}:  {command}" for where, command in self._repeat().items()],
+            "To repeat the test": [
+                x for where, command in self._repeat().items() for x in (f"{where}:", f"  {command}")
+            ],
             "Logs": logs or ["None of this node's was found beside the result."],
         }
         return as_text(
             [
                 [CPU_NOTICE] if result.cpu_figures else [],
-                rejection_lines(self._rejection, len(self._rejection.defects)),
+                fault_lines(self._rejection, len(self._rejection.defects)),
                 [f"The test ended at {result.finished}."] if result.finished else [],
                 *(grid_lines(grid) for grid in (self._gpus(), self._figures(), self._pair_tests()) if grid.rows),
                 *([f"Run {name}", *_described(run)] for name, run in self._runs().items()),
@@ -105,9 +109,11 @@ class Dossier:
         commands = {}
         if stack := self._result.stack:
             option = shlex.quote(f"--stack={stack}")
-            commands["In the stack's project"] = f"pulumi config set rerun $(date +%s) {option} && pulumi up {option}"
+            where = "In the stack's project, for all of its runs and nodes"
+            commands[where] = f"pulumi config set rerun $(date +%s) {option} && pulumi up {option}"
         if self._tests or not stack:
-            commands["On the node itself"] = f"{shlex.join(self._probe())} | fabricbench report -"
+            where = "On the node itself, with PyTorch. It has no fleet there, so hold its figures to the bars above"
+            commands[where] = f"{shlex.join(self._probe())} | fabricbench report -"
         return commands
 
     def _probe(self) -> Iterator[str]:

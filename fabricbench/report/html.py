@@ -8,12 +8,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from fabricbench.report import fleet, grids, nodes
 from fabricbench.report.node_map import racks_of
 from fabricbench.report.plots import plots
+from fabricbench.report.sources import naming_folders
 from fabricbench.results.model import Result
 
 _MAX_FINDINGS = 500
 
 
 def to_html(result: Result) -> str:
+    result = naming_folders(result)
     environment = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,

@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 from fabricbench.report.fleet import lowest_by_node
 from fabricbench.report.grids import CPU_NOTICE, printable, reason
 from fabricbench.report.nodes import Rejection, by_urgency, headline, hosts_of, rejections
+from fabricbench.report.sources import naming_folders
+from fabricbench.report.text import rejection_lines
 from fabricbench.results.model import Finding, Result, Verdict, worst
 from fabricbench.results.saved import runs_of
 
@@ -31,7 +33,7 @@ def to_csv(result: Result) -> str:
     output = io.StringIO()
     writer = csv.DictWriter(output, _COLUMNS)
     writer.writeheader()
-    records = list(_node_records(result))
+    records = list(_node_records(naming_folders(result)))
     records += [
         {"run": table.run, **table.model_dump(include=set(_TABLE_COLUMNS)), **row.model_dump(include=set(_ROW_COLUMNS))}
         for table in result.tables
@@ -100,9 +102,11 @@ def to_junit(result: Result) -> str:
         details = [" ".join(filter(None, (f.message, f.evidence, f.next_step))) for f in findings]
         cause = reason(Result(verdict=verdict, findings=findings))
         cases.append(("runs", name or "log", verdict, cause, details))
+    rejected = {each.node.name: rejection_lines(each, len(each.defects)) for each in rejections(naming_folders(result))}
     for node in result.nodes:
         if node.state != "missing":
-            cases.append(("nodes", node.name, node.verdict, "".join(node.evidence[:1]), node.evidence))
+            details = [*node.evidence, *rejected.get(node.name, ())]
+            cases.append(("nodes", node.name, node.verdict, "".join(node.evidence[:1]), details))
     verdicts = [case[2] for case in cases]
     counts = {"tests": len(cases), "failures": verdicts.count("fail"), "errors": verdicts.count("inconclusive")}
     root = ElementTree.Element("testsuites")

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from fabricbench.report.fleet import accepted_grids, checks_not_run, gpu_grids
 from fabricbench.report.grids import CPU_NOTICE, Grid, caption, grids, printable, reason, worst_of
 from fabricbench.report.nodes import Rejection, Step, Undecided, further_findings, headline, rejections, undecided
+from fabricbench.report.sources import naming_folders
 from fabricbench.results.model import Finding, Result
 from fabricbench.units import count
 
@@ -21,6 +22,7 @@ _INDENT = 10
 
 
 def to_terminal(result: Result) -> str:
+    result = naming_folders(result)
     rejected, unsure = rejections(result), undecided(result)
     blocks = [
         [headline(result)] if result.nodes else [],
@@ -41,10 +43,14 @@ def as_text(blocks: list[list[str]]) -> str:
 
 
 def rejection_lines(rejection: Rejection, most_defects: int) -> list[str]:
+    return [*fault_lines(rejection, most_defects), *(line for step in rejection.steps for line in _step_lines(step))]
+
+
+def fault_lines(rejection: Rejection, most_defects: int) -> list[str]:
     lines = [f"Rejected: {rejection.node.name}", *_field("Host", rejection.physical_host, rejection.whereabouts)]
     for defect in rejection.worst_defects(most_defects):
         lines += _field("Fault", ": ".join(filter(None, (defect.place, defect.measure))), defect.message)
-    return lines + _field("Action", rejection.action) + [line for step in rejection.steps for line in _step_lines(step)]
+    return lines + _field("Action", rejection.action)
 
 
 def wrapped(text: str, indent: int) -> list[str]:
@@ -90,6 +96,7 @@ def _finding_lines(finding: Finding) -> Iterator[str]:
 
 
 def to_markdown(result: Result) -> str:
+    result = naming_folders(result)
     rejected, unsure, verdict = rejections(result), undecided(result), f"Verdict: {result.verdict}"
     blocks = [
         [f"## {escaped(headline(result) or verdict)}"],
@@ -109,7 +116,17 @@ def to_markdown(result: Result) -> str:
 
 def escaped(text: str) -> str:
     """Keeps text from becoming a link, markup, a mention or another cell."""
-    text = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text).strip())
+    return _inert(printable(text).strip())
+
+
+def _with_code(text: str) -> str:
+    """Escaped, but for commands in backticks, which could not be pasted then."""
+    parts = re.split(r"((?<!`)`[^`]+`(?!`))", printable(text).strip())
+    return "".join(part if index % 2 else _inert(part) for index, part in enumerate(parts))
+
+
+def _inert(text: str) -> str:
+    text = re.sub(r"[\\`*\[\]|#~$]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
     text = text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
     return text.replace("@", "@&#8203;").replace("://", ":&#8203;//")
 
@@ -145,13 +162,14 @@ def _undecided_markdown(group: Undecided) -> Iterator[list[str]]:
 
 def _step_markdown(step: Step) -> Iterator[list[str]]:
     if step.advice or step.command:
-        yield [escaped(step.advice) or "Run:"]
+        yield [_with_code(step.advice) or "Run:"]
     if step.command:
         yield [f"    {step.command}"]
 
 
 def _finding_markdown(finding: Finding) -> Iterator[str]:
-    yield f"- **{finding.severity}**: {escaped(f'{_subject(finding)}{finding.message} {finding.next_step}')}"
+    advice = _with_code(finding.next_step)
+    yield f"- **{finding.severity}**: {escaped(_subject(finding) + finding.message)} {advice}".rstrip()
     if finding.evidence:
         yield f"  - {escaped(_where(finding) + finding.evidence)}"
 

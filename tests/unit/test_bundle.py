@@ -178,3 +178,10 @@ def test_a_refused_command_leaves_the_old_bundle(gpus, capsys, arguments, cause)
         Path(name).write_text("old")
     assert main(["report", f"results/{gpus.run_id}", *arguments]) == 2
     assert cause in capsys.readouterr().err and Path("out.zip").read_text() == "old"
+
+
+def test_the_sender_s_folders_and_commands_stay_out():
+    Path("my-customer.d").mkdir()
+    Path("my-customer.d/a.log").write_bytes(probe_log("a", outcomes={(0, "matmul"): {"wrong": 1}}))
+    everything = "".join(bundled("my-customer.d/a.log").values())
+    assert "my-customer" not in everything and "FOLDER" not in everything
