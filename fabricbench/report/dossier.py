@@ -2,11 +2,10 @@
 
 import shlex
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 from fabricbench.report.fleet import Like
-from fabricbench.report.grids import CPU_NOTICE, Grid, amount, number_at
+from fabricbench.report.grids import CPU_NOTICE, Grid, amount, number_at, time_at
 from fabricbench.report.nodes import Rejection
 from fabricbench.report.text import as_text, fault_lines, grid_lines, wrapped
 from fabricbench.results.model import Figure, GpuTest, Pair, Result
@@ -21,7 +20,6 @@ _SETTINGS = (
 # They may name the sender's own folders.
 _FOR_THE_OPERATOR = {"action_command", "report_command", "next_step"}
 _TIMES = ("measured_from", "measured_until")
-_LAST_TIME = 1 << 32
 
 
 def runs_in(result: Result) -> dict[str, dict[str, Any]]:
@@ -127,9 +125,7 @@ class Dossier:
 
 def _chosen(context: dict[str, Any]) -> dict[str, Any]:
     chosen = {key: context[key] for key in ("run_id", *_CONTEXT_KEYS) if context.get(key)}
-    for key in _TIMES:
-        if (time := number_at(context, key)) and time < _LAST_TIME:
-            chosen[key] = datetime.fromtimestamp(time, UTC).isoformat(timespec="seconds")
+    chosen |= {key: time for key in _TIMES if (time := time_at(context, key))}
     if isinstance(settings := context.get("settings"), dict):
         chosen["settings"] = {key: settings[key] for key in _SETTINGS if key in settings}
     return chosen

@@ -1,11 +1,11 @@
 """The fleet as a whole: its GPUs' figures, the checks that did not run, and the accepted nodes."""
 
 from collections import defaultdict
-from statistics import median
+from statistics import median, median_high
 from typing import NamedTuple
 
 from fabricbench.report.grids import Grid, amount, figure
-from fabricbench.report.nodes import hosts_of
+from fabricbench.report.nodes import by_urgency, hosts_of
 from fabricbench.results.model import Figure, GpuTest, Result
 from fabricbench.units import count, named
 
@@ -52,7 +52,8 @@ def gpu_grids(result: Result) -> list[Grid]:
     rows = defaultdict(list)
     for like, figures in figures_by_like(result).items():
         values, bars = [each.value for each in figures], [each.bar for each in figures if each.bar]
-        spread = map(amount, (values[0], median(values), values[-1]))
+        # The upper median, as in each figure's own `fleet`.
+        spread = map(amount, (values[0], median_high(values), values[-1]))
         bar = amount(median(bars)) if bars else "none"
         under = sum(each.value < (each.bar or 0) for each in figures)
         rows[like.run, like.model].append([like.check, like.unit, str(len(values)), *spread, bar, str(under)])
@@ -89,7 +90,7 @@ def _where(names: tuple[str, ...], total: int) -> str:
 
 def accepted_grids(result: Result) -> list[Grid]:
     """None or one. A long list would push all else off the screen."""
-    nodes = [node for node in result.nodes if node.verdict == "pass"]
+    nodes = [node for node in by_urgency(result.nodes) if node.verdict == "pass"]
     if not 0 < len(nodes) <= _MAX_ACCEPTED_LISTED:
         return []
     hosts, lowest = hosts_of(result), lowest_by_node(result)

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fabricbench.results.baseline import counterpart
@@ -14,6 +15,7 @@ from fabricbench.units import count, format_duration, format_size
 CPU_NOTICE = "CPU figures from a rehearsal: they say nothing about any GPU or fabric."
 _ORDER = ("fail", "inconclusive", "warning", "note")
 _MAX_SWEEPS_SHOWN = 100
+_LAST_TIME = 1 << 32
 
 
 class Grid(NamedTuple):
@@ -27,6 +29,11 @@ class Grid(NamedTuple):
 def printable(text: str) -> str:
     """Text from a log or a user, with nothing in it that a terminal or an XML parser would act on."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ud800-\udfff\ufffe\uffff]+", " ", text)
+
+
+def as_counted(name: str) -> list[str]:
+    """A key for sorting that puts node-2 before node-10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def ranked(findings: list[Finding]) -> list[Finding]:
@@ -67,10 +74,17 @@ def pair_floor(result: Result, run: str) -> float | None:
     return floors.pop() if len(floors) == 1 else None
 
 
+def time_at(context: object, key: str) -> str:
+    time = number_at(context, key)
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%dT%H:%M:%SZ}" if time and time < _LAST_TIME else ""
+
+
 def caption(result: Result) -> str:
     waited = number_at(result.context, "seconds", "waiting_for_capacity") or 0
     labels = [f"{key} {result.context[key]}" for key in ("user", "version") if result.context.get(key)]
-    parts = [f"run {result.run_id}" if result.run_id else "", *labels]
+    ended = result.finished or time_at(result.context, "measured_until")
+    known = {"stack": result.stack, "run": result.run_id, "ended": ended}
+    parts = [*(f"{label} {value}" for label, value in known.items() if value), *labels]
     parts.append(f"waited {format_duration(waited)} for capacity" if waited >= 1 else "")
     return ", ".join(filter(None, parts))
 

@@ -29,6 +29,7 @@ def to_html(result: Result) -> str:
         reason=grids.reason(result),
         caption=grids.caption(result),
         cpu_notice=grids.CPU_NOTICE,
+        nodes=nodes.by_urgency(result.nodes),
         rejections=nodes.rejections(result),
         undecided=nodes.undecided(result),
         racks=racks_of(result),

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import NamedTuple
 
+from fabricbench.report.grids import as_counted
 from fabricbench.report.nodes import decision, hosts_of
 from fabricbench.results.model import GpuTest, Host, Node, Result, worst
 
@@ -43,6 +44,10 @@ class Rack(NamedTuple):
     name: str
     tiles: list[Tile]
 
+    @property
+    def gpus(self) -> int:
+        return max(len(tile.cells) for tile in self.tiles)
+
 
 def racks_of(result: Result) -> list[Rack]:
     """Tiles have cells only where some GPU was judged."""
@@ -51,12 +56,11 @@ def racks_of(result: Result) -> list[Rack]:
         tests[test.node][test.index].append(test)
     hosts, racks = hosts_of(result), defaultdict(list)
     by_gpu = bool(tests) or any(fault.gpu is not None for node in result.nodes for fault in node.faults)
-    for node in result.nodes:
+    for node in sorted(result.nodes, key=lambda node: as_counted(node.name)):
         host = hosts[node.name]
         rack = host.rack or ("not delivered" if node.state == "missing" else "rack unknown")
         racks[rack].append(Tile(node, _cells(node, host, tests[node.name]) if by_gpu else []))
-    # By length first, so that rack-2 comes before rack-10.
-    return [Rack(name, racks[name]) for name in sorted(racks, key=lambda name: (len(name), name))]
+    return [Rack(name, racks[name]) for name in sorted(racks, key=as_counted)]
 
 
 def _cells(node: Node, host: Host, tests: dict[int, list[GpuTest]]) -> list[Cell]:

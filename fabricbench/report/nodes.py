@@ -1,9 +1,10 @@
 """What a report says of the nodes: how many are accepted, and what is held against each of the others."""
 
 from collections import Counter, defaultdict
+from itertools import zip_longest
 from typing import NamedTuple, get_args
 
-from fabricbench.report.grids import amount, pair_floor
+from fabricbench.report.grids import amount, as_counted, pair_floor
 from fabricbench.results.model import Action, Fault, Figure, Finding, Host, Node, Result
 from fabricbench.results.places import REPORTING_COSTS
 from fabricbench.units import count, named
@@ -19,12 +20,13 @@ class Defect(NamedTuple):
     gpu: int | None = None
     serial: str = ""
     figure: Figure | None = None
+    kind: str = ""
 
     @property
     def place(self) -> str:
-        if self.gpu is None:
-            return ""
-        return f"GPU {self.gpu}, serial {self.serial}" if self.serial else f"GPU {self.gpu}"
+        if self.serial:
+            return f"GPU {self.gpu}, serial {self.serial}"
+        return "" if self.gpu is None or self.message.startswith(f"GPU {self.gpu}") else f"GPU {self.gpu}"
 
     @property
     def measure(self) -> str:
@@ -73,9 +75,14 @@ class Rejection(NamedTuple):
         return [first, Step(_IF_IT_RETURNS, node.report_command)]
 
     def worst_defects(self, most: int) -> list[Defect]:
-        if more := len(self.defects[most:]):
-            return [*self.defects[:most], Defect(f"and {more} more, which are in the CSV and JSON")]
-        return self.defects
+        """One of each sort before a second of any, or eight slow GPUs would hide one that gives wrong results."""
+        if len(self.defects) <= most:
+            return self.defects
+        sorts = defaultdict(list)
+        for defect in self.defects:
+            sorts[defect.kind, defect.figure and defect.figure.check].append(defect)
+        in_turn = [defect for turn in zip_longest(*sorts.values()) for defect in turn if defect]
+        return [*in_turn[:most], Defect(f"and {len(in_turn) - most} more, which are in the CSV and JSON")]
 
 
 class Undecided(NamedTuple):
@@ -123,7 +130,7 @@ def _word(node: Node) -> str:
 
 
 def by_urgency(nodes: list[Node]) -> list[Node]:
-    return sorted(nodes, key=lambda node: ("fail", "inconclusive", "pass").index(node.verdict))
+    return sorted(nodes, key=lambda node: (("fail", "inconclusive", "pass").index(node.verdict), as_counted(node.name)))
 
 
 def hosts_of(result: Result) -> dict[str, Host]:
@@ -135,7 +142,7 @@ def rejections(result: Result) -> list[Rejection]:
     hosts = hosts_of(result)
     return [
         Rejection(node, hosts[node.name], _defects(result, node, hosts[node.name]))
-        for node in result.nodes
+        for node in by_urgency(result.nodes)
         if node.verdict == "fail"
     ]
 
@@ -143,7 +150,7 @@ def rejections(result: Result) -> list[Rejection]:
 def _defects(result: Result, node: Node, host: Host) -> list[Defect]:
     serials: dict[int | None, str] = {gpu.index: gpu.serial for gpu in host.gpus}
     return [
-        Defect(fault.message, fault.gpu, serials.get(fault.gpu, ""), _with_bar(result, node, fault.figure))
+        Defect(fault.message, fault.gpu, serials.get(fault.gpu, ""), _with_bar(result, node, fault.figure), fault.kind)
         for fault in sorted(node.faults, key=_weight) or [_only_fault(node)]
     ]
 
@@ -170,7 +177,7 @@ def _with_bar(result: Result, node: Node, figure: Figure | None) -> Figure | Non
 
 def undecided(result: Result) -> list[Undecided]:
     groups = defaultdict(list)
-    for node in result.nodes:
+    for node in by_urgency(result.nodes):
         if node.verdict == "inconclusive":
             groups[node.state, "".join(node.evidence[:1]), Step(node.next_step, node.action_command)].append(node)
     return [Undecided(nodes, why, step) for (_, why, step), nodes in groups.items()]

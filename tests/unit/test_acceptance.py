@@ -9,6 +9,7 @@ from judged_fleets import gpu_result, name_of
 
 from fabricbench.report import plots
 from fabricbench.report.fleet import checks_not_run
+from fabricbench.report.html import to_html
 from fabricbench.report.nodes import headline
 from fabricbench.report.sheets import to_csv
 from fabricbench.report.text import to_markdown, to_terminal
@@ -149,3 +150,30 @@ def test_plots_of_one_quantity_share_their_axis():
     plots._share_y_axes(panels)
     assert len(panels) == 5 and len({(axes.get_ylabel(), axes.get_ylim()) for axes in panels}) == 2
     assert panels[0].get_ylim()[1] > 400
+
+
+@pytest.mark.parametrize("form", [to_terminal, to_markdown, to_csv, to_html])
+@pytest.mark.parametrize("verdict", ["pass", "fail"])
+def test_node_2_comes_before_node_10(form, verdict):
+    text = form(fleet(*[verdict] * 12).settle())
+    assert text.index("n2") < text.index("n10") and text.rindex("n2") < text.rindex("n10")
+
+
+def test_many_slow_gpus_do_not_hide_another_kind_of_fault():
+    result = gpu_result(1, weak={0})
+    (node,) = result.nodes
+    node.faults = [*node.faults * 8, Fault(kind="wrong", message="GPU 9 gave wrong results", action="report", gpu=9)]
+    assert "Fault   GPU 9 gave wrong results" in to_terminal(result) and "and 5 more" in to_terminal(result)
+
+
+def test_the_fleet_s_median_is_the_one_that_a_fault_quotes():
+    result = gpu_result(1)
+    result.gpu_tests = result.gpu_tests[:2]
+    result.gpu_tests[0].figures[0].value, result.gpu_tests[1].figures[0].value = 300, 700
+    assert re.search(r"matmul +TFLOPS +2 +300 +700 +700 ", to_terminal(result))
+
+
+@pytest.mark.parametrize("form", [to_terminal, to_markdown, to_html])
+def test_a_report_says_when_the_test_ended(form):
+    assert "ended 2027-01-15T08:00:00Z" in form(fleet("pass", context={"measured_until": 1.8e9}))
+    assert "stack accept, ended 2026-01-01" in form(fleet("pass", stack="accept", finished="2026-01-01T00:00:00Z"))
