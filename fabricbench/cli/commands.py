@@ -183,7 +183,7 @@ def probe(arguments: argparse.Namespace) -> int:
 
     if arguments.save is None:
         run_probe(arguments)
-    save_probe(arguments.save)
+    save_probe(arguments)
     return PASS
 
 

@@ -7,6 +7,7 @@ import pytest
 from conftest import FIXTURES
 from probe_logs import probe_log
 
+from fabricbench.cli import main
 from fabricbench.cli.report import judge_files
 from fabricbench.errors import BadInputError
 from fabricbench.report.bundle import bundle_of
@@ -78,3 +79,18 @@ def test_too_much_of_it_is_refused(judged, monkeypatch):
         monkeypatch.setattr(module, "MAX_BYTES", 1000)
     with pytest.raises(BadInputError, match="over the limit"):
         judged(WRONG)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["p.pyz", "--dcgm", "2", "--node", "a b"], "python3 p.pyz '--node=a b' --dcgm=2"),
+        (["new/"], "needs a file's name"),
+        (["-"], "needs a file's name"),
+        (["/dev/null/p.pyz"], "cannot write"),
+    ],
+)
+def test_saving_the_probe_refuses_what_it_cannot_do(tmp_path, monkeypatch, capsys, arguments, cause):
+    monkeypatch.chdir(tmp_path)
+    assert main(["probe", "--save", *arguments]) == 2
+    assert cause in capsys.readouterr().err and not list(tmp_path.iterdir())
