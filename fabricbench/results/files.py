@@ -17,7 +17,6 @@ from fabricbench.results.bandwidth import judge_floors
 from fabricbench.results.causes import counts_beside, outlived
 from fabricbench.results.cloud_exports import entries_of
 from fabricbench.results.decoding import joined, text_chunks
-from fabricbench.results.events import event_in
 from fabricbench.results.judge import judge_log
 from fabricbench.results.lines import Line, lines_of
 from fabricbench.results.merge import merge
@@ -39,7 +38,7 @@ _START = 256 * KIB
 _OUR_JSON = re.compile(rb'\s*\{\s*(?=")(?s:.*?)"(?:schema|verdict|findings|tables|start_time|nccl_version|args)"\s*:')
 # A program that prints a line of JSON of its own, and then goes on.
 _OTHER_JSON_LINE = re.compile(rb'\s*\{(?!.*"(?:verdict|results)").*\}\s*\n\s*[^\s,}\]]')
-_PROBE_BEGINS = PROBE_BEGINS.decode()
+_PROBE_EVENT = re.compile(MARKER + '{"event": "(?:probed?|software|device|outcome|reading|continued|no-load)"')
 # Each container's name and text.
 _Logs = Iterable[tuple[str, Iterator[bytes]]]
 
@@ -161,10 +160,20 @@ def _from_logs(logs: _Logs, name: str, machine: Machine | None) -> list[Result]:
         results = [
             (each if _shows_a_run(log) else _as_bystander(each, log, whole_tables), log) for each, log in results
         ]
-    parts: list[Result] = [judge_by_hand(read_passes(probe.lines, name), machine)] if probe.lines else []
+    parts = list(_from_probe(probe.lines, name, machine)) if probe.lines else []
     if kept := [each for each, log in results if _shows_a_run(log) or each.findings]:
         parts.append(merge(kept).model_copy(update={"name": ""}))
     return parts
+
+
+def _from_probe(lines: list[str], name: str, machine: Machine | None) -> Iterator[Result]:
+    yield judge_by_hand(read_passes(lines, name), machine)
+    if PROBE_BEGINS.decode() not in lines[0]:
+        # What was lost may be whole nodes.
+        message, next_step = f"{name} lacks the start of the probe's output.", "Copy all of it."
+        yield Result(
+            findings=[Finding(code="cut-short", severity="inconclusive", message=message, next_step=next_step)]
+        )
 
 
 class _ProbeLines:
@@ -177,8 +186,7 @@ class _ProbeLines:
     def taken_from(self, lines: Iterator[Line]) -> Iterator[Line]:
         """Gives the others."""
         for line in lines:
-            is_event = MARKER in line.text if self.lines else _PROBE_BEGINS in line.text
-            if not is_event or event_in(line.text.partition(MARKER)[2]):
+            if not _PROBE_EVENT.search(line.text):
                 yield line
             elif self._size <= MAX_BYTES:  # Beyond that, `read_passes` refuses them.
                 self.lines.append(line.text)

@@ -69,6 +69,11 @@ def test_a_benchmark_in_the_same_log_is_judged_too(judged, name):
         assert (both.verdict, len(both.tables), len(both.nodes)) == (alone.verdict, len(alone.tables), 2)
 
 
+def test_a_node_stays_in_the_result_when_the_log_s_start_is_lost(judged):
+    result = judged(probe_log("a").split(b"\n", 5)[5] + probe_log("b"))
+    assert [node.verdict for node in result.nodes] == ["inconclusive", "pass"]
+
+
 def test_a_cut_archive_does_not_pass_among_other_logs(judged):
     result = judged(gzip.compress(probe_log("a"))[:-4], probe_log("b"))
     assert result.verdict == "inconclusive" and "cut off" in result.findings[-1].message
