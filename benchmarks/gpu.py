@@ -12,8 +12,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from fabricbench.runner.probe_options import DEFAULT_SECONDS
-from fabricbench.runner.probe_program import bootstrap
+from fabricbench.runner.probe.options import DEFAULT_SECONDS
+from fabricbench.runner.probe.program import bootstrap
 from fabricbench.runner.transcript import MARKER
 
 # What anyone would write, timed by the wall clock over its second half. With "forever" it is the second process.

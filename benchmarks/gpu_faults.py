@@ -4,13 +4,13 @@ import os
 
 import torch
 
-from fabricbench.runner import probe_torch
-from fabricbench.runner.probe_workers import Answer
+from fabricbench.runner.probe import gpu
+from fabricbench.runner.probe.workers import Answer
 
-versions = probe_torch.versions
+versions = gpu.versions
 
 
-class FlippedBit(probe_torch.Gpu):
+class FlippedBit(gpu.Gpu):
     """The least significant bit of one element, in one product of thousands."""
 
     _batches = 0
@@ -22,7 +22,7 @@ class FlippedBit(probe_torch.Gpu):
             products.view(torch.int16)[3, 4321, 1234] ^= 1
 
 
-class Crash(probe_torch.Gpu):
+class Crash(gpu.Gpu):
     """An error of CUDA's that sticks to the process, as an illegal access does."""
 
     def memory(self) -> Answer:
@@ -30,7 +30,7 @@ class Crash(probe_torch.Gpu):
         return super().memory()
 
 
-class TwoRanks(probe_torch.Gpu):
+class TwoRanks(gpu.Gpu):
     """One GPU as two, so that the turns, the ring and NCCL's all-reduce really run. The speeds mean nothing."""
 
     def __init__(self, index: int) -> None:

@@ -102,8 +102,8 @@ def test_every_import_is_of_something_that_the_requirements_name():
     site = Path(sysconfig.get_path("purelib"))
     ours = {*sys.stdlib_module_names, "fabricbench", "components", "stacks"}
     sources = [file for name in ("fabricbench", "components", "stacks") for file in (ROOT / name).rglob("*.py")]
-    # A stand-in runs on the rehearsal's own Python.
-    text = "".join(file.read_text() for file in sources if "standins" not in file.parts)
+    # A stand-in runs on the rehearsal's own Python, and the probe on a node's.
+    text = "".join(file.read_text() for file in sources if not {"standins", "probe"} & {*file.parts[-2:]})
     for module, first in set(re.findall(r"(?m)^ *(?:from|import) (\w[\w.]*)(?: import (\w+)|$)", text)):
         if module.partition(".")[0] not in ours:
             names = (module, f"{module}.{first}")

@@ -69,5 +69,6 @@ class Workspace(Component):
 
 
 def runner_files() -> dict[str, str]:
+    """A MiniCluster lists these, so one more would replace it. What Flux does not need goes in a subfolder."""
     files = sorted(Path(runner.__file__).parent.iterdir())
     return {file.name: file.read_text() for file in files if file.suffix in (".py", ".sh")}

@@ -12,7 +12,7 @@ from typing import TextIO
 
 from fabricbench import __version__
 from fabricbench.errors import BadInputError, EnvironmentFailedError, suggest
-from fabricbench.runner.probe_options import add_options
+from fabricbench.runner.probe.options import add_options
 
 PASS, NOT_PASSED, BAD_INPUT, ENVIRONMENT_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
 

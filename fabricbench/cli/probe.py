@@ -8,8 +8,8 @@ from typing import NoReturn
 
 from fabricbench.errors import BadInputError
 from fabricbench.results.files import write_whole
-from fabricbench.runner.probe_options import add_options
-from fabricbench.runner.probe_program import bootstrap, zipapp
+from fabricbench.runner.probe.options import add_options
+from fabricbench.runner.probe.program import bootstrap, zipapp
 
 
 def run_probe(arguments: argparse.Namespace) -> NoReturn:

@@ -19,7 +19,7 @@ from fabricbench.results.model import Host
 from fabricbench.runner import launchers
 from fabricbench.runner.execute import execute, run_command
 from fabricbench.runner.plan import Launch
-from fabricbench.runner.probe_program import bootstrap
+from fabricbench.runner.probe.program import bootstrap
 from fabricbench.runner.transcript import RunnerError, Transcript
 from fabricbench.units import MINUTE, count, format_duration
 

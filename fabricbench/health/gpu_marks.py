@@ -9,7 +9,7 @@ from fabricbench.hardware.labels import GPU_CHECK, Mark
 from fabricbench.health.marks import Labels, Tainting, number_in
 from fabricbench.results.measurements import Turnout
 from fabricbench.results.model import Finding, Node, Result
-from fabricbench.runner.probe_bars import SPEEDS
+from fabricbench.runner.probe.bars import SPEEDS
 
 _PREFIX = GPU_CHECK.key
 

@@ -18,9 +18,9 @@ from fabricbench.results.model import Finding, Host, Result
 from fabricbench.results.probes.passes import passes_in
 from fabricbench.results.probes.verdicts import Expected, judge_passes, to_measure_again
 from fabricbench.runner.plan import NO_LAUNCHER, Launch
-from fabricbench.runner.probe import time_limit
-from fabricbench.runner.probe_options import MAX_SECONDS
-from fabricbench.runner.probe_state import dcgm_seconds
+from fabricbench.runner.probe.checks import time_limit
+from fabricbench.runner.probe.options import MAX_SECONDS
+from fabricbench.runner.probe.state import dcgm_seconds
 from fabricbench.schema.fields import digest
 from fabricbench.schema.problem import Problem
 from fabricbench.units import MINUTE, format_duration

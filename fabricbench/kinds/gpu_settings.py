@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from fabricbench.kinds.check import CheckRun
-from fabricbench.runner.probe_options import DEFAULT_SECONDS
+from fabricbench.runner.probe.options import DEFAULT_SECONDS
 from fabricbench.schema.fields import Bandwidth, Duration, Image, Number, Section, Text, shaped
 from fabricbench.units import MINUTE
 

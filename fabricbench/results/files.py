@@ -24,7 +24,7 @@ from fabricbench.results.model import Finding, Result, Table
 from fabricbench.results.nccl_json import from_nccl_json
 from fabricbench.results.parse import Log, parse
 from fabricbench.results.probes.by_hand import Probed, judge_by_hand
-from fabricbench.results.probes.passes import MAX_BYTES, PROBE_BEGINS, read_passes
+from fabricbench.results.probes.passes import EVENTS, MAX_BYTES, PROBE_BEGINS, read_passes
 from fabricbench.results.runtime_logs import is_runtime_log, unwrapped
 from fabricbench.results.saved import refuse_impossible_figures, saved_result
 from fabricbench.runner.transcript import MARKER
@@ -38,7 +38,7 @@ _START = 256 * KIB
 _OUR_JSON = re.compile(rb'\s*\{\s*(?=")(?s:.*?)"(?:schema|verdict|findings|tables|start_time|nccl_version|args)"\s*:')
 # A program that prints a line of JSON of its own, and then goes on.
 _OTHER_JSON_LINE = re.compile(rb'\s*\{(?!.*"(?:verdict|results)").*\}\s*\n\s*[^\s,}\]]')
-_PROBE_EVENT = re.compile(MARKER + '{"event": "(?:probed?|software|device|outcome|reading|continued|no-load)"')
+_PROBE_EVENT = re.compile(MARKER + '{"event": "(?:' + "|".join(EVENTS) + ')"')
 # Each container's name and text.
 _Logs = Iterable[tuple[str, Iterator[bytes]]]
 

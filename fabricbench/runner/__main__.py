@@ -23,7 +23,7 @@ from . import launchers, node, peers
 from .execute import execute
 from .gpus import read_gpus
 from .lend import lend_python
-from .plan import PLAN_FILE, ROOT, WORK_DIR, Order, Plan
+from .plan import PLAN_FILE, WORK_DIR, Order, Plan
 from .transcript import RunnerError, Transcript
 
 _ORDERS = WORK_DIR / "orders"
@@ -99,16 +99,15 @@ def gpus(plan: Plan, transcript: Transcript) -> bool:
 def probe(plan: Plan, transcript: Transcript) -> bool:
     """Runs the GPU probe as an order on standard input says, with the image's own Python."""
     (ordered,) = json.loads(sys.stdin.readline())["launches"]
-    python, *options = ordered["argv"]
-    argv = [python, "-m", "runner.probe", "--node", os.environ["NODE_NAME"], *options]
+    argv = [*ordered["argv"], "--node", os.environ["NODE_NAME"]]
     env = {**node.saved_environment(), **ordered["env"]}
     with (WORK_DIR / "probe.lock").open("w") as lock:
         # A probe that lost its caller may still be running, and would halve this one's figures.
         fcntl.flock(lock, fcntl.LOCK_EX)
         try:
-            status = subprocess.run(argv, cwd=ROOT, env=env, stdin=subprocess.DEVNULL, check=False).returncode
+            status = subprocess.run(argv, env=env, stdin=subprocess.DEVNULL, check=False).returncode
         except OSError as error:
-            message = f"Cannot start {python}: {error.strerror}. Set python, or use another image."
+            message = f"Cannot start {argv[0]}: {error.strerror}. Set python, or use another image."
             raise RunnerError("missing-program", message) from None
     if status:
         raise RunnerError("probe-failed", f"The probe ended with code {status}. Its last words are in run.log.")

@@ -5,7 +5,7 @@ from unittest import mock
 
 from fabricbench.results.probes.passes import Reading
 from fabricbench.results.probes.state import inspect_state
-from fabricbench.runner import probe_state
+from fabricbench.runner.probe import state as probe_state
 
 REASONS = "clocks_event_reasons.active"
 HEALTHY = {

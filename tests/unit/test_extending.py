@@ -63,4 +63,5 @@ def test_nothing_else_asks_which_kind_or_fabric_it_has():
     for folder in ("fabricbench", "components", "stacks"):
         for file in (ROOT / folder).rglob("*.py"):
             code = ast.unparse(ast.parse(file.read_text()))
-            assert "v1" in file.parts or not asking.search(code), file
+            # The probe's judge asks for the kinds of faults.
+            assert {"v1", "probes"} & {*file.parts} or not asking.search(code), file

@@ -8,10 +8,12 @@ from pathlib import Path
 import pytest
 
 from fabricbench.results.probes.passes import passes_in
-from fabricbench.runner.probe_program import bootstrap
+from fabricbench.runner.probe.program import bootstrap
 
 DEVICES = {"FABRICBENCH_PROBE_DEVICES": "probe_devices", "PYTHONPATH": str(Path(__file__).parent)}
-IMPATIENT = "import sys; from fabricbench.runner import probe; probe._CHECK_SECONDS = 3; sys.exit(probe.main())"
+IMPATIENT = (
+    "import sys; from fabricbench.runner.probe import checks; checks._CHECK_SECONDS = 3; sys.exit(checks.main())"
+)
 
 
 def probe(*command, **env):

@@ -9,7 +9,7 @@ from fake_tools import HEALTHY, FakeNode, blamed, is_clean
 
 from fabricbench.results.probes.passes import Reading
 from fabricbench.results.probes.state import inspect_state
-from fabricbench.runner import probe_state
+from fabricbench.runner.probe import state as probe_state
 
 NOW = 1_000_000
 

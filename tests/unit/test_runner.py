@@ -29,12 +29,12 @@ def run_script(plan, script):
 
 
 def test_it_needs_only_the_standard_library_of_python_3_8():
-    for file in RUNNER.glob("*.py"):
+    for file in RUNNER.rglob("*.py"):
         nodes = list(ast.walk(ast.parse(file.read_text(), feature_version=(3, 8))))
         names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
         names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
         beyond = {name.partition(".")[0] for name in names} - sys.stdlib_module_names
-        assert beyond == ({"torch"} if file.stem in ("probe_torch", "probe_training") else set())
+        assert beyond == ({"torch"} if file.stem in ("gpu", "training") else set())
 
 
 def test_overrides_win_over_the_profile_and_arrive_as_text(tmp_path):

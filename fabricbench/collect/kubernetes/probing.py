@@ -11,6 +11,7 @@ from fabricbench.collect.kubernetes.stream import ExecOverdueError, output_of
 from fabricbench.collect.store import RUN_LOG
 from fabricbench.results.parse import parse_bytes
 from fabricbench.runner.plan import Launch, Order
+from fabricbench.runner.probe.program import bootstrap
 from fabricbench.runner.transcript import MARKER
 from fabricbench.units import count, format_duration
 
@@ -20,7 +21,8 @@ _LAST_EVENT = f'{MARKER}{{"event": "probed"'.encode()
 def probe_all(job: Job, pods: Sequence[Pod], launch: Launch, seconds: int, unanswered: dict[str, str]) -> bytes:
     """Notes in `unanswered` why a node's pass did not come to its end."""
     job.progress.say(f"probing {count(len(pods), 'node')}")
-    order = Order(hosts=[], launches=[launch], timeout=seconds)
+    python, *options = launch["argv"]
+    order = Order(hosts=[], launches=[{**launch, "argv": [python, "-c", bootstrap(), *options]}], timeout=seconds)
     nodes: set[str] = {pod.node for pod in pods}
     lost: set[str] = set()
     stopped: set[str] = set()

@@ -11,7 +11,7 @@ from fabricbench.results.probes.figures import Speed, to_blame
 from fabricbench.results.probes.passes import Pass
 from fabricbench.results.probes.state import State
 from fabricbench.results.xids import fault_of_xid
-from fabricbench.runner.probe_bars import SPEEDS
+from fabricbench.runner.probe.bars import SPEEDS
 
 # A process on another GPU cannot slow these.
 _WITHIN_THE_GPU = ("matmul", "memory")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fabricbench.results.model import Fault, Finding
 from fabricbench.results.probes.passes import Outcome, Pass
-from fabricbench.runner.probe_bars import SPEEDS
+from fabricbench.runner.probe.bars import SPEEDS
 from fabricbench.units import count
 
 Place = tuple[str, int]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from fabricbench.results.model import Fault
 from fabricbench.results.probes.passes import Pass
 from fabricbench.results.signatures import signature_of
-from fabricbench.runner.probe_bars import SPEEDS
+from fabricbench.runner.probe.bars import SPEEDS
 from fabricbench.units import count
 
 # Not a check of its own: without it, none of those that load a GPU can run.

@@ -7,7 +7,7 @@ from typing import Literal
 
 from fabricbench.results.model import Figure
 from fabricbench.results.probes.passes import Outcome, Pass
-from fabricbench.runner.probe_bars import FLOORS, SPEEDS, bar, typical
+from fabricbench.runner.probe.bars import FLOORS, SPEEDS, bar, typical
 
 # Slow once is a suspicion. It takes a second measurement to fail a GPU, or to clear it.
 Standing = Literal["good", "recovered", "suspect", "slow"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fabricbench.results.actions import advice_on
 from fabricbench.results.model import Finding
 from fabricbench.results.probes.case import Case
-from fabricbench.runner.probe_bars import SPEEDS
+from fabricbench.runner.probe.bars import SPEEDS
 from fabricbench.units import count, named
 
 _NEXT_STEPS = {

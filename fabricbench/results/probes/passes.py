@@ -13,7 +13,7 @@ from fabricbench.units import MIB
 
 MAX_BYTES = 256 * MIB
 PROBE_BEGINS = f'{MARKER}{{"event": "probe"'.encode()
-_EVENTS = ("probe", "software", "device", "outcome", "reading", "continued", "no-load", "probed")
+EVENTS = ("probe", "software", "device", "outcome", "reading", "continued", "no-load", "probed")
 
 
 class Device(Record):
@@ -100,7 +100,7 @@ def read_passes(lines: Iterable[str], name: str) -> list[Pass]:
             raise BadInputError(f"{name} is over the limit of 256 MiB for the probe's output. Split it by node.")
         event = _event_in(line)
         kind, node = event.pop("event", None), event.get("node")
-        if kind not in _EVENTS or not isinstance(node, str):
+        if kind not in EVENTS or not isinstance(node, str):
             continue
         try:
             # A node whose first line was lost must not drop out of the result.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from fabricbench.results.model import Action, Fault, Gpu
 from fabricbench.results.probes.passes import Reading
-from fabricbench.runner.probe_state import NO_ANSWER
+from fabricbench.runner.probe.state import NO_ANSWER
 
 # One GPU's answer to an nvidia-smi query, by field.
 Row = dict[str, str]

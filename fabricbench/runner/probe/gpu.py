@@ -12,8 +12,8 @@ from typing import Any, Callable
 
 import torch
 
-from .probe_training import train
-from .probe_workers import Answer
+from .training import train
+from .workers import Answer
 
 _GIB = 1 << 30
 _MATRIX = 8192

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable, Iterator, Tuple
 
-from .gpus import FIELDS
+from ..gpus import FIELDS
 
 # A tool's text, and why it failed. One that fails may still have text.
 Answer = Tuple[str, str]

@@ -9,7 +9,7 @@ import time
 import torch
 from torch import distributed, nn
 
-from .probe_workers import Answer
+from .workers import Answer
 
 # Large enough that the GPU sets the pace and not Python, and small enough for an eighth of a G4's GPU.
 _WIDTH, _HEADS, _LAYERS, _VOCABULARY = 2048, 16, 4, 8192

@@ -7,7 +7,7 @@ import io
 import zipfile
 from pathlib import Path
 
-_MAIN = "import sys\nfrom runner.probe import main\nsys.exit(main())\n"
+_MAIN = "import sys\nfrom runner.probe.checks import main\nsys.exit(main())\n"
 _BOOTSTRAP = """\
 import base64, runpy, tempfile
 with tempfile.NamedTemporaryFile(suffix=".pyz") as file:
@@ -19,7 +19,8 @@ with tempfile.NamedTemporaryFile(suffix=".pyz") as file:
 
 def zipapp() -> bytes:
     """`python3 FILE` runs it."""
-    files = {f"runner/{file.name}": file.read_text() for file in sorted(Path(__file__).parent.glob("*.py"))}
+    runner = Path(__file__).parents[1]
+    files = {file.relative_to(runner.parent).as_posix(): file.read_text() for file in sorted(runner.rglob("*.py"))}
     output = io.BytesIO()
     with zipfile.ZipFile(output, "w") as archive:
         for name, text in {"__main__.py": _MAIN, **files}.items():

@@ -14,11 +14,11 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Iterator, Sequence
 
-from . import probe_state
-from .probe_bars import FLOORS, SPEEDS, bar, typical
-from .probe_options import add_options
-from .probe_workers import Answer, Worker
-from .transcript import Transcript
+from ..transcript import Transcript
+from . import state
+from .bars import FLOORS, SPEEDS, bar, typical
+from .options import add_options
+from .workers import Answer, Worker
 
 # Limits on one check, and on all of them, beyond the matrix multiply's own length.
 _CHECK_SECONDS, _CHECKS_SECONDS = 120, 480
@@ -29,8 +29,8 @@ _TEXT_BYTES = 600
 
 def time_limit(seconds: int, dcgm: int | None) -> int:
     """The most that one pass takes."""
-    diagnosis = probe_state.dcgm_seconds(dcgm) if dcgm else 0
-    return seconds + _CHECKS_SECONDS + 3 * probe_state.STATE_SECONDS + diagnosis
+    diagnosis = state.dcgm_seconds(dcgm) if dcgm else 0
+    return seconds + _CHECKS_SECONDS + 3 * state.STATE_SECONDS + diagnosis
 
 
 class Pass:
@@ -55,7 +55,7 @@ class Pass:
             for worker in self._workers.values():
                 worker.close()
         if self._dcgm:
-            self._say_reading("after", *probe_state.run_dcgm(self._dcgm))
+            self._say_reading("after", *state.run_dcgm(self._dcgm))
         self._read_state("after")
         self._transcript.event("probed", node=self._node, events=self._events)
 
@@ -75,7 +75,7 @@ class Pass:
 
     def _open_gpus(self) -> bool:
         try:
-            devices = importlib.import_module(os.environ.get("FABRICBENCH_PROBE_DEVICES", ".probe_torch"), __package__)
+            devices = importlib.import_module(os.environ.get("FABRICBENCH_PROBE_DEVICES", ".gpu"), __package__)
         except Exception as error:  # A broken installation can raise anything.
             self._say("no-load", code="no-pytorch", message=_short(f"{sys.executable}: {error}"))
             return False
@@ -165,7 +165,7 @@ class Pass:
             self._say("outcome", gpu=gpu, check=check, **answer)
 
     def _read_state(self, moment: str) -> None:
-        for tool, text, error in probe_state.read_state(moment):
+        for tool, text, error in state.read_state(moment):
             self._say_reading(moment, tool, text, error)
 
     def _say_reading(self, moment: str, tool: str, text: str, error: str) -> None:

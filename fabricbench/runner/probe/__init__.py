@@ -1,0 +1,1 @@
+"""The GPU probe. It travels in the command that starts it, and needs PyTorch where it runs."""
