@@ -97,7 +97,7 @@ def _what_to_do(node: Node, place: Place) -> dict[str, str]:
     else:
         step = place.reset(node.name) if action == "reset" else place.reboot(node.name)
         order = f"{step.words}, then test it again with `{place.retest}`."
-        next_step = sentences(order, step.caveat, *particulars, _after(report))
+        next_step = sentences(order, *particulars, _after(report))
     return {
         "action": step.action,
         "action_command": step.command,

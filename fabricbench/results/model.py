@@ -99,6 +99,7 @@ class Host(Record):
     block: str = ""
     rack: str = ""
     physical_host: str = ""
+    kubelet_version: str = ""
     gpus: list[Gpu] = Field(default_factory=list)
 
 

@@ -6,7 +6,7 @@ from shlex import quote
 from typing import NamedTuple
 
 from fabricbench.hardware.images import HOST_SHELL
-from fabricbench.hardware.machines import Machine
+from fabricbench.hardware.machines import Machine, version_needed
 from fabricbench.results.model import Action, Host
 
 BUNDLE = "fabricbench report FOLDER --bundle support.zip"
@@ -29,8 +29,6 @@ class Step(NamedTuple):
     words: str
     # The command itself reports the host to its provider.
     reports: bool = False
-    # When the command must not be used, and what to run instead.
-    caveat: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +46,7 @@ class Place:
 
     def report(self, node: str, reason: str) -> Step:
         """`reason` is a value of GKE's fault-behavior label."""
-        words = "Keep it out of use, and open a support case with the bundle of the results' FOLDER."
+        words = "Keep it out of use, and open a support case with the bundle of these results."
         return Step("report", BUNDLE, words)
 
 
@@ -66,7 +64,7 @@ class SlurmCluster(Place):
         return Step("reboot", f"scontrol reboot ASAP nextstate=RESUME reason=fabricbench {quote(node)}", "Reboot it")
 
     def report(self, node: str, reason: str) -> Step:
-        words = "Drain it, and open a support case with the bundle of the results' FOLDER."
+        words = "Drain it, and open a support case with the bundle of these results."
         return Step("report", f"{_drain(node)} && {BUNDLE}", words)
 
 
@@ -97,7 +95,7 @@ class Gke(KubernetesCluster):
     # Google takes a faulty host's report only for a running, reserved A3 or A4 node.
     takes_reports: bool = False
     # By node.
-    zones: Mapping[str, str] = field(default_factory=dict)
+    hosts: Mapping[str, Host] = field(default_factory=dict)
 
     def reset(self, node: str) -> Step:
         if not self.resets_gpus:
@@ -109,13 +107,14 @@ class Gke(KubernetesCluster):
         return Step("reset", f"{label}=true && sleep 30 && {reset}; {label}=false", words)
 
     def reboot(self, node: str) -> Step:
+        host = self.hosts.get(node, Host(name=node))
         if self.fractional:
             words = "Delete its VM, wait for its pool to recreate it"
-            zone = f" --zone={quote(self.zones[node])}" if self.zones.get(node) else ""
+            zone = f" --zone={quote(host.zone)}" if host.zone else ""
             return Step("reboot", f"gcloud compute instances delete {quote(node)}{zone}", words)
-        older = super().reboot(node).command
-        caveat = f"Before GKE {GKE_REBOOTS_FROM}, do not use the label: run `{older}`, and uncordon it once it is back."
-        return Step("reboot", gke_reboot(node), "Reboot it", caveat=caveat)
+        if not host.kubelet_version or version_needed(host.kubelet_version, (GKE_REBOOTS_FROM,)):
+            return super().reboot(node)
+        return Step("reboot", gke_reboot(node), "Reboot it")
 
     def report(self, node: str, reason: str) -> Step:
         if not self.takes_reports:
@@ -133,7 +132,7 @@ def kubernetes_place(machine: Machine, hosts: Sequence[Host], reserved: bool) ->
         resets_gpus=a3_or_a4,
         fractional=machine.fractional,
         takes_reports=a3_or_a4 and reserved,
-        zones={host.name: host.zone for host in hosts},
+        hosts={host.name: host for host in hosts},
     )
 
 

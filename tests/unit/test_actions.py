@@ -7,6 +7,7 @@ from conftest import mega, settings_of
 from test_saved import read, table
 
 from benchmarks.health import Fleet, check
+from fabricbench.collect.kubernetes.pods import host_of
 from fabricbench.errors import BadInputError
 from fabricbench.hardware.pools import Pool
 from fabricbench.kinds.fleet import with_actions
@@ -20,7 +21,11 @@ from fabricbench.results.nics import with_dead_nics
 from fabricbench.results.xids import fault_of_xid
 
 (MEGA,) = settings_of(**mega({}, {})).workloads
-REBOOT = "kubectl label nodes a cloud.google.com/perform-reboot=true"
+REBOOT = (
+    "kubectl drain a --ignore-daemonsets && kubectl debug node/a -it --profile=sysadmin "
+    "--image=docker.io/library/ubuntu:22.04 -- chroot /host systemctl reboot"
+)
+REBOOT_LABEL, NEW_GKE = "kubectl label nodes a cloud.google.com/perform-reboot=true", "v1.37.0-gke.3503000"
 REPORT = "kubectl label node a cloud.google.com/fault-behavior="
 BUNDLE = "fabricbench report FOLDER --bundle support.zip"
 SLOW = Fault(kind="slow", message="is slow", action="report")
@@ -73,9 +78,10 @@ def test_any_other_node_goes_to_a_support_case(workload):
     assert (node.action, node.report_command) == ("report", "") and node.action_command.endswith(BUNDLE)
 
 
-def test_the_reboot_label_comes_with_its_oldest_version_and_a_way_without_it():
-    said = told(MEGA, ECC).next_step
-    assert "Before GKE 1.37.0-gke.3503000, do not use the label: run `kubectl drain a " in said
+@pytest.mark.parametrize("version", ["", "v1.35.9-gke.9000000", "v1.37.0-gke.3502999", NEW_GKE, "v1.38.0-gke.1"])
+def test_the_reboot_label_is_only_for_a_node_that_comes_back_from_it(version):
+    host = host_of({"metadata": {"name": "a"}, "status": {"nodeInfo": {"kubeletVersion": version}}})
+    assert told(MEGA, ECC, hosts=[host]).action_command == (REBOOT_LABEL if version >= NEW_GKE else REBOOT)
 
 
 def test_a3_is_reset_as_root_from_the_drivers_folder():
@@ -92,7 +98,10 @@ def test_g4_is_rebooted_and_a_fractional_one_recreated():
 
 
 def test_googles_label_is_offered_only_on_gke():
-    assert told(on(gpus=8), ECC, hosts=[Host(name="a", instance_id="7")]).action_command == REBOOT
+    assert (
+        told(on(gpus=8), ECC, hosts=[Host(name="a", instance_id="7", kubelet_version=NEW_GKE)]).action_command
+        == REBOOT_LABEL
+    )
     assert told(on(gpus=8), ECC, hosts=[Host(name="a")]).action_command.startswith("kubectl drain a ")
     assert told(SLURM, ECC).action_command == "scontrol reboot ASAP nextstate=RESUME reason=fabricbench a"
     assert told(SLURM, SLOW).action_command.startswith("scontrol update NodeName=a State=DRAIN ")

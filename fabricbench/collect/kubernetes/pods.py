@@ -25,6 +25,7 @@ def host_of(node: Object) -> Host:
         block=labels.get(f"{_TOPOLOGY}-block") or labels.get("topology.gke.io/cluster", ""),
         rack=labels.get(f"{_TOPOLOGY}-subblock") or labels.get("topology.gke.io/rack", ""),
         physical_host=labels.get(f"{_TOPOLOGY}-host", ""),
+        kubelet_version=node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""),
     )
 
 
