@@ -9,13 +9,12 @@ from pathlib import Path
 
 from pydantic_core import PydanticSerializationError
 
-from fabricbench.collect.record import MEASUREMENTS_FILE
 from fabricbench.collect.store import RUN_LOG
 from fabricbench.errors import BadInputError
 from fabricbench.report.grids import printable
 from fabricbench.report.sheets import to_csv, to_junit
 from fabricbench.report.text import to_markdown, to_terminal
-from fabricbench.results.files import file_of, staged
+from fabricbench.results.files import MEASUREMENTS_FILE, file_of, staged
 from fabricbench.results.model import Result
 
 _STDIN, _STDOUT = 0, 1

@@ -3,12 +3,12 @@
 from collections import Counter
 from pathlib import Path
 
-from fabricbench.collect.record import MEASUREMENTS_FILE, judge_again
+from fabricbench.collect.record import judge_again
 from fabricbench.errors import BadInputError
 from fabricbench.hardware.machines import Machine
 from fabricbench.results.bandwidth import judge_as_one_sweep
 from fabricbench.results.baseline import judge_against
-from fabricbench.results.files import open_parts
+from fabricbench.results.files import MEASUREMENTS_FILE, open_parts
 from fabricbench.results.merge import merge
 from fabricbench.results.model import Finding, Result, Table, worst
 from fabricbench.results.probes.by_hand import Probed, judge_by_hand

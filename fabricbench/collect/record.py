@@ -14,12 +14,11 @@ from fabricbench.kinds.backend import noting_halts
 from fabricbench.kinds.workload import Workload
 from fabricbench.masking import Mask
 from fabricbench.results.decoding import joined, text_chunks
-from fabricbench.results.files import MAX_JSON_BYTES
+from fabricbench.results.files import MAX_JSON_BYTES, MEASUREMENTS_FILE
 from fabricbench.results.measurements import Measurements
 from fabricbench.results.model import Result
 from fabricbench.results.saved import refuse_impossible_figures
 
-MEASUREMENTS_FILE = "measurements.json"
 # Version 1.0 knew only that a run held a secret somewhere, and these are where it could be.
 _MAY_BE_SECRET = ("env", "setup", "variants")
 # Of a pool's settings, those that a verdict depends on. None of them can be a secret.

@@ -15,6 +15,7 @@ from typing import Any
 
 from fabricbench.masking import MASK, Mask
 from fabricbench.report.sheets import to_csv
+from fabricbench.report.sources import naming_folders
 from fabricbench.results.files import RESULT_FILE, write_whole
 from fabricbench.results.model import Finding, Result
 from fabricbench.schema.fields import Section
@@ -119,7 +120,7 @@ class Store:
     def _write_all(self, result: Result, with_page: bool) -> None:
         hidden = self._mask.finds(str(self.folder.parent))
         result.context["folder"] = f"{MASK}/{self.folder.name}" if hidden else str(self.folder)
-        result = self._masked(result)
+        result = naming_folders(self._masked(result))
         self._files[CSV_FILE] = bytearray(to_csv(result).encode())
         if with_page:
             from fabricbench.report.html import to_html

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fabricbench.collect.record import MEASUREMENTS_FILE
 from fabricbench.masking import Mask
 from fabricbench.report.dossier import Dossier, runs_in
 from fabricbench.report.evidence import Evidence
@@ -17,7 +16,7 @@ from fabricbench.report.fleet import figures_by_like
 from fabricbench.report.grids import CPU_NOTICE
 from fabricbench.report.nodes import headline, rejections
 from fabricbench.report.text import as_text
-from fabricbench.results.files import RESULT_FILE, file_of
+from fabricbench.results.files import MEASUREMENTS_FILE, RESULT_FILE, file_of
 from fabricbench.results.model import Result
 from fabricbench.schema.fields import digest
 from fabricbench.units import count, named

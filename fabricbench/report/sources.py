@@ -2,17 +2,20 @@
 
 import glob
 import os
+import re
 import shlex
 from collections.abc import Sequence
 
 from fabricbench.report.grids import printable
+from fabricbench.results.actions import sentences
 from fabricbench.results.files import file_of
 from fabricbench.results.model import Node, Result
 from fabricbench.results.places import BUNDLE
 from fabricbench.results.saved import runs_of
 
 _PLACEHOLDER = "FOLDER"
-_IN_WORDS = f"the results' {_PLACEHOLDER}"
+# A saved result names the folder that it was in then.
+_ANY_BUNDLE = re.compile(re.escape(BUNDLE).replace(_PLACEHOLDER, ".+?"))
 _SAVED_AS = "input.log"
 _MOST_LISTED = 3
 
@@ -21,15 +24,15 @@ def naming_folders(result: Result) -> Result:
     """Those in which it, or else each of its runs, was saved."""
     contexts = [result.context] if "folder" in result.context else list(runs_of(result).values())
     folders = [folder for context in contexts if isinstance(folder := context.get("folder"), str)]
-    return _naming(result, shlex.join(map(_as_argument, folders)), "these results") if folders else result
+    return _naming(result, shlex.join(map(_as_argument, folders))) if folders else result
 
 
 def naming_inputs(result: Result, sources: Sequence[str], options: Sequence[str]) -> Result:
     """`options` are those that the verdict depends on."""
     # A pipe cannot be read again.
     files = [each if each != "-" and file_of(each).is_file() else _SAVED_AS for each in sources]
-    words = "these results" if files == list(sources) else f"these results, once the input is saved as {_SAVED_AS}"
-    return _naming(result, " ".join([_briefly(list(map(_as_argument, files))), *map(shlex.quote, options)]), words)
+    first = "" if files == list(sources) else f"For the bundle, the input must be saved as {_SAVED_AS}."
+    return _naming(result, " ".join([_briefly(list(map(_as_argument, files))), *map(shlex.quote, options)]), first)
 
 
 def _as_argument(file: str) -> str:
@@ -45,11 +48,13 @@ def _briefly(files: list[str]) -> str:
     return shlex.join(files)
 
 
-def _naming(result: Result, arguments: str, words: str) -> Result:
+def _naming(result: Result, arguments: str, first: str = "") -> Result:
     command = BUNDLE.replace(_PLACEHOLDER, printable(arguments))
 
     def named(node: Node) -> Node:
-        texts = {"action_command": node.action_command, "next_step": node.next_step.replace(_IN_WORDS, words)}
-        return node.model_copy(update={key: text.replace(BUNDLE, command) for key, text in texts.items()})
+        texts = {"action_command": node.action_command, "next_step": node.next_step}
+        if any(map(_ANY_BUNDLE.search, texts.values())):
+            texts["next_step"] = sentences(node.next_step, first)
+        return node.model_copy(update={key: _ANY_BUNDLE.sub(lambda _: command, text) for key, text in texts.items()})
 
     return result.model_copy(update={"nodes": list(map(named, result.nodes))})

@@ -31,6 +31,7 @@ from fabricbench.runner.transcript import MARKER
 from fabricbench.units import KIB, MIB
 
 RESULT_FILE = "result.json"
+MEASUREMENTS_FILE = "measurements.json"
 MAX_JSON_BYTES = 64 * MIB
 MAX_EXPORT_ROWS = 200_000
 # A file's form is told from this much of it.

@@ -14,6 +14,7 @@ from probe_logs import probe_log
 from fabricbench.cli import main
 from fabricbench.report.html import to_html
 from fabricbench.report.sheets import to_csv, to_junit
+from fabricbench.report.sources import naming_folders
 from fabricbench.report.text import to_markdown, to_terminal
 from fabricbench.results.actions import with_actions_by_hand
 from fabricbench.results.merge import merge
@@ -59,7 +60,7 @@ def test_markdown_keeps_a_command_inside_advice_and_no_markup_beside_it():
 
 def test_a_result_that_was_moved_names_where_it_is_now(capsys):
     Path("moved").mkdir()
-    Path("moved/result.json").write_text(saved_in("results/a").to_json())
+    Path("moved/result.json").write_text(naming_folders(saved_in("results/a")).to_json())
     assert printed(capsys, "moved")["action_command"] == "fabricbench report moved --bundle support.zip"
 
 
