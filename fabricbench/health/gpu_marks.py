@@ -26,15 +26,15 @@ class GpuMarking:
         return labels.get(f"{_PREFIX}-settings") == self.test
 
     def marks(self, result: Result, turnout: Turnout) -> dict[str, Mark]:
-        bars = _lowest_bars(result)
+        fleets = _fleet_figures(result)
 
         def labels_of(node: Node) -> Labels:
-            own = bars[node.name]
+            own = fleets[node.name]
             return {
                 f"{_PREFIX}-result": node.verdict,
                 f"{_PREFIX}-runtime-sec": str(int(turnout.seen_at)),
                 f"{_PREFIX}-settings": self.test,
-                **{_bar_label(check): f"{own[check]:.6f}" if check in own else None for check in SPEEDS},
+                **{_fleet_label(check): f"{own[check]:.6f}" if check in own else None for check in SPEEDS},
             }
 
         return self._tainting.marks(result.nodes, turnout, labels_of)
@@ -47,26 +47,26 @@ class GpuMarking:
         return Tainting(self.dry_run, self.max_tainted_share)
 
 
-def bars_in(labels: Iterable[Mapping[str, str]]) -> dict[str, float]:
-    """By check, the pass mark that these nodes were held to."""
-    bars = defaultdict(list)
+def fleet_in(labels: Iterable[Mapping[str, str]]) -> dict[str, float]:
+    """By check, the median of the fleet that these nodes were tested in."""
+    figures = defaultdict(list)
     for own in labels:
         for check in SPEEDS:
-            if bar := number_in(own.get(_bar_label(check), "")):
-                bars[check].append(bar)
-    return {check: median_low(values) for check, values in bars.items()}
+            if figure := number_in(own.get(_fleet_label(check), "")):
+                figures[check].append(figure)
+    return {check: median_low(values) for check, values in figures.items()}
 
 
-def _bar_label(check: str) -> str:
-    return f"{_PREFIX}-bar-{check.replace('_', '-')}"
+def _fleet_label(check: str) -> str:
+    return f"{_PREFIX}-fleet-{check.replace('_', '-')}"
 
 
-def _lowest_bars(result: Result) -> dict[str, dict[str, float]]:
-    """By node and check. A copy's bar may depend on which two GPUs it is between."""
-    bars: dict[str, dict[str, float]] = defaultdict(dict)
+def _fleet_figures(result: Result) -> dict[str, dict[str, float]]:
+    """By node and check. A copy's speed may depend on which two GPUs it is between, so the lowest counts."""
+    fleets: dict[str, dict[str, float]] = defaultdict(dict)
     for test in result.gpu_tests:
-        own = bars[test.node]
+        own = fleets[test.node]
         for figure in test.figures:
-            if figure.bar:
-                own[figure.check] = min(figure.bar, own.get(figure.check, figure.bar))
-    return bars
+            if figure.fleet:
+                own[figure.check] = min(figure.fleet, own.get(figure.check, figure.fleet))
+    return fleets

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, cast
 
 from fabricbench.hardware.images import PYTORCH
 from fabricbench.hardware.labels import CHECKS, GPU_CHECK, GPU_JOB_SUFFIX, Check
-from fabricbench.health.gpu_marks import GpuMarking, bars_in
+from fabricbench.health.gpu_marks import GpuMarking, fleet_in
 from fabricbench.health.verdicts import untested_findings
 from fabricbench.kinds.backend import Backend, DirectedBackend, ProbingBackend, noting_halts
 from fabricbench.kinds.check import NodeCheck
@@ -177,8 +177,10 @@ class Gpu(NodeCheck):
     def _expected(self, turnout: Turnout) -> Expected:
         """The nodes that are spared still set the bar, or a slow node would pass once it is tested alone."""
         spared = [labels for name, labels in turnout.health_labels.items() if self.is_spared(turnout, name)]
-        floors = self.run.floors.arguments() | bars_in(spared)
-        return Expected(self.machine.gpus, floors, self.run.max_slowdown, self.machine.always_has_ecc)
+        run, machine = self.run, self.machine
+        return Expected(
+            machine.gpus, run.floors.arguments(), run.max_slowdown, machine.always_has_ecc, fleet_in(spared)
+        )
 
     def _nothing_tested(self, turnout: Turnout, probing: Probing) -> Iterator[Finding]:
         if not probing.nodes and not self.all_passed_before(turnout):

@@ -180,6 +180,7 @@ def test_a_retest_of_the_shipped_acceptance_tests_only_the_rejected_node(checked
     assert set(again.probed) == {"node-9"} and all("node-9" in pair.nodes for pair in of_pairs.pairs)
     assert of_pairs.verdict == "pass" and bool(of_pairs.pairs) == (accepted == 64)
     assert verdicts(merge([of_gpus, of_pairs])).count("pass") == accepted
+    assert [node.action for node in of_gpus.nodes if node.verdict == "fail"] == ["report"] * (64 - accepted)
     labels = (node["metadata"]["labels"].values() for node in first.all_nodes.values())
     assert sum(set(now["soak"].checks) <= set(each) for each in labels) == accepted
 
@@ -269,3 +270,9 @@ def test_a_node_gets_time_to_pull_the_image_that_the_others_have(checked, pulls,
     cluster.pods("")[3]["status"]["conditions"].append({"type": "Initialized", "status": str(pulls)})
     cluster.clock.at(12 * MINUTE, partial(cluster.deliver, [3]))
     assert checked(cluster).verdict == verdict
+
+
+def test_the_saved_result_has_a_command_that_can_be_pasted(checked, tmp_path):
+    checked(cluster_of(workload_of(), node_0=[ALL_SLOW]))
+    (file,) = tmp_path.glob("*/result.json")
+    assert f"fabricbench report {file.parent} --bundle" in file.read_text() and "FOLDER" not in file.read_text()

@@ -51,9 +51,12 @@ def rounded(value: float) -> str:
 
 
 def judge_speeds(
-    passes: Mapping[str, list[Pass]], floors: Mapping[str, float], max_slowdown: float | None
+    passes: Mapping[str, list[Pass]],
+    floors: Mapping[str, float],
+    max_slowdown: float | None,
+    spared: Mapping[str, float],
 ) -> list[Speed]:
-    """`passes` are by node, oldest first. Each speed is the latest that was measured."""
+    """`passes` are by node, oldest first. Each speed is the latest. `spared` is the fleet that is not here."""
     history: dict[tuple[str, int | None, str], list[float]] = defaultdict(list)
     latest: dict[tuple[str, int | None, str], tuple[Pass, Outcome]] = {}
     for node, own in passes.items():
@@ -67,7 +70,8 @@ def judge_speeds(
     fleets = {like: typical(values) for like, values in alike.items()}
     speeds = []
     for (node, gpu, check), (each, outcome) in latest.items():
-        model, fleet = each.model_of(outcome.gpu), fleets[_like(each, outcome)]
+        model = each.model_of(outcome.gpu)
+        fleet = max(fleets[_like(each, outcome)] or 0, spared.get(check, 0)) or None
         floor = floors.get(check, FLOORS.get(model, {}).get(check))
         *earlier, value = history[node, gpu, check]
         least = bar(floor, fleet, SPEEDS[check].tolerance if max_slowdown is None else max_slowdown)

@@ -26,6 +26,8 @@ class Expected:
     # Against the fleet, in place of each check's own tolerance.
     max_slowdown: float | None = None
     always_has_ecc: bool = False
+    # By check, the median of the nodes that passed before and are not tested now.
+    fleet: Mapping[str, float] = field(default_factory=dict)
 
 
 def judge_passes(passes: Sequence[Pass], expected: Expected, xids: Mapping[str, Iterable[int]] = {}) -> Result:
@@ -56,7 +58,7 @@ def _cases(
         by_node[each.node].append(_as_the_driver_has_it(each, state))
         states[each.node].append(state)
     speeds: dict[str, list[Speed]] = defaultdict(list)
-    for speed in judge_speeds(by_node, expected.floors, expected.max_slowdown):
+    for speed in judge_speeds(by_node, expected.floors, expected.max_slowdown, expected.fleet):
         speeds[speed.node].append(speed)
     corruption, failures = find_corruption(by_node), Failures(by_node, expected.gpus)
     cases = []
