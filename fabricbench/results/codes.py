@@ -53,7 +53,7 @@ CODES = {
         "below-the-fleet": "Some pairs passed, but far below the fleet's median.",
         "undecided": "The evidence cannot tell for some nodes.",
         "nothing-tested": "A check tested no pair or node.",
-        "left-out": "A check did not test the nodes that another kind of check has tainted.",
+        "left-out": "A check did not test the nodes that another kind of check has tainted, or that came after it.",
         "not-probed": "The GPU probe did not start on a node, or did not come to its end.",
         "no-opt-in": "No node has the label that opts it in.",
         "too-many-to-taint": "More nodes failed than `maxTaintedShare` allows, so none was tainted.",

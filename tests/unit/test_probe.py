@@ -66,3 +66,14 @@ def test_the_command_runs_it_here_or_saves_it_for_another_machine(tmp_path):
     subprocess.run([sys.executable, "-m", "fabricbench", "probe", "--save", tmp_path / "probe.pyz"], check=True)
     (elsewhere,) = probe("-I", "-S", tmp_path / "probe.pyz")
     assert elsewhere.code == "no-pytorch" and "torch" in elsewhere.error
+
+
+def test_by_hand_it_says_why_nothing_is_tested_and_stops_quietly_when_nobody_reads():
+    command = [sys.executable, "-S", "-c", bootstrap(), "--seconds=1"]
+    assert "no GPU is tested" in subprocess.run(command, capture_output=True, text=True).stderr
+    assert "give this machine a name" in subprocess.run([*command, "--node="], capture_output=True, text=True).stderr
+    reader, writer = os.pipe()
+    os.close(reader)
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")

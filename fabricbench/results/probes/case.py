@@ -15,6 +15,16 @@ from fabricbench.runner.probe.bars import SPEEDS
 
 # A process on another GPU cannot slow these.
 _WITHIN_THE_GPU = ("matmul", "memory")
+# By the code of a doubt.
+NEXT_STEPS = {
+    "cut-short": "Find out what stopped it, and test again.",
+    "no-pytorch": "Set image to one that has PyTorch, or python to a Python that has it. By hand, that is --python.",
+    "no-gpu": "Check the driver, and that this PyTorch was built for CUDA and for this GPU.",
+    "not-run": "Mend the cause, and test again.",
+    "measure-again": "Test again. By hand, add the output to the same log.",
+    "results-differ": "Test again, together with more GPUs of that model.",
+    "no-floor": "Set floors.matmul, or test it together with another GPU of its model.",
+}
 
 
 @dataclass(frozen=True)
@@ -134,6 +144,7 @@ class Case:
             action=gravest([action, *(fault.action for fault in self.faults)]),
             faults=self.faults,
             not_run=self.not_run,
+            next_step=NEXT_STEPS.get(self.doubts[0].code, "") if self.verdict == "inconclusive" else "",
         )
 
     def gpu_tests(self) -> list[GpuTest]:
@@ -163,7 +174,8 @@ class Case:
         message = f"{speed}, while {others[0]}" if others else str(speed)
         # A report erases the node's disks, and mends neither of these.
         action: Action = "retest" if others or speed.is_slow_all_over or not speed.figure.fleet else "report"
-        return Fault(kind="slow", message=message, action=action, gpu=speed.gpu, figure=speed.figure)
+        step = "End the other process first." if others else ""
+        return Fault(kind="slow", message=message, action=action, gpu=speed.gpu, figure=speed.figure, next_step=step)
 
     def _add(self, symptom: Fault) -> None:
         """Where the hardware names a cause, the remedy is that of the cause."""

@@ -5,19 +5,9 @@ from collections.abc import Iterator
 
 from fabricbench.results.actions import advice_on
 from fabricbench.results.model import Finding
-from fabricbench.results.probes.case import Case
+from fabricbench.results.probes.case import NEXT_STEPS, Case
 from fabricbench.runner.probe.bars import SPEEDS
 from fabricbench.units import count, named
-
-_NEXT_STEPS = {
-    "cut-short": "Find out what stopped it, and test again.",
-    "no-pytorch": "Set image to one that has PyTorch, or python to a Python that has it. By hand, that is --python.",
-    "no-gpu": "Check the driver, and that this PyTorch was built for CUDA and for this GPU.",
-    "not-run": "Mend the cause, and test again.",
-    "measure-again": "Test again. By hand, add the output to the same log.",
-    "results-differ": "Test again, together with more GPUs of that model.",
-    "no-floor": "Set floors.matmul, or test it together with another GPU of its model.",
-}
 
 
 def findings_of(cases: list[Case]) -> Iterator[Finding]:
@@ -41,7 +31,7 @@ def _doubts(cases: list[Case]) -> Iterator[Finding]:
             by_code[doubt.code].setdefault(case.name, doubt.message)
     for code, messages in by_code.items():
         message = _about(list(messages), next(iter(messages.values())))
-        yield Finding(code=code, severity="inconclusive", message=message, next_step=_NEXT_STEPS.get(code, ""))
+        yield Finding(code=code, severity="inconclusive", message=message, next_step=NEXT_STEPS.get(code, ""))
 
 
 def _fleet(cases: list[Case]) -> Iterator[Finding]:

@@ -77,12 +77,12 @@ class Pass:
         try:
             devices = importlib.import_module(os.environ.get("FABRICBENCH_PROBE_DEVICES", ".gpu"), __package__)
         except Exception as error:  # A broken installation can raise anything.
-            self._say("no-load", code="no-pytorch", message=_short(f"{sys.executable}: {error}"))
+            self._cannot_load("no-pytorch", f"{sys.executable}: {error}")
             return False
         self._say("software", **devices.versions())
         counted = self._count(devices)
         if not counted.get("gpus"):
-            self._say("no-load", code="no-gpu", message=_short(counted.get("error", "PyTorch counts no GPU")))
+            self._cannot_load("no-gpu", counted.get("error", "PyTorch counts no GPU"))
             return False
         self._workers = {gpu: Worker(partial(devices.Gpu, gpu)) for gpu in range(counted["gpus"])}
         self._ask("open")
@@ -94,6 +94,11 @@ class Pass:
                 self._models[gpu] = answer["model"]
                 self._say("device", gpu=gpu, **answer)
         return True
+
+    def _cannot_load(self, code: str, why: str) -> None:
+        self._say("no-load", code=code, message=_short(why))
+        # By hand the output goes to a file, and nobody would see it.
+        print(f"probe: no GPU is tested. {_short(why)}", file=sys.stderr)
 
     def _count(self, devices: ModuleType) -> Answer:
         counter = Worker(partial(devices.Gpu, 0))
@@ -194,7 +199,10 @@ def _short(text: str) -> str:
 
 
 def _print(line: bytes) -> None:
-    os.write(1, line)
+    try:
+        os.write(1, line)
+    except BrokenPipeError:
+        sys.exit(128 + signal.SIGPIPE)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -212,7 +220,3 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not (options.passes or latest.has_outlier):
             break
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main())
