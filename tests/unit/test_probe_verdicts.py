@@ -1,5 +1,6 @@
 """From the probe's logs to verdicts: real ones from an H100, and fleets made from those."""
 
+import gzip
 import io
 import json
 import random
@@ -49,6 +50,26 @@ def test_a_real_healthy_gpu_passes_and_what_one_gpu_cannot_show_is_not_run():
     assert [figure.check for figure in result.gpu_tests[0].figures] == [each for each in CHECKS if each != "peer"]
 
 
+def test_twenty_real_healthy_runs_pass_alone_and_as_a_fleet():
+    passes = passes_in(gzip.decompress((FIXTURES / "probe" / "twenty-healthy.log.gz").read_bytes()))
+    assert [judge_passes([each], Expected()).verdict for each in passes] == ["pass"] * 24
+    nodes = [each.model_copy(update={"node": f"n{number}"}) for number, each in enumerate(passes)]
+    result = judge_passes(nodes, Expected())
+    assert result.verdict == "pass" and not any("comparison" in node.not_run for node in result.nodes)
+
+
+def test_a_second_process_on_a_real_gpu_fails_it_and_is_named():
+    (node,) = real("shared").nodes
+    assert (node.verdict, node.action) == ("fail", "retest") and "End the other process" in node.next_step
+    assert [fault.figure.check for fault in node.faults] == ["matmul", "memory"]
+    assert all("another process" in fault.message for fault in node.faults)
+
+
+def test_half_of_the_pcie_lanes_fail_a_gpu_that_has_no_like():
+    result = judge(twice(gpus=1, slow={(0, "to_gpu"): 0.625, (0, "from_gpu"): 0.625}), Expected())
+    assert [fault.figure.check for fault in result.nodes[0].faults] == ["from_gpu"]
+
+
 def test_one_flipped_bit_on_a_real_gpu_fails_it():
     (node,) = real("flipped-bit").nodes
     assert (node.verdict, node.fault, node.action) == ("fail", "wrong", "report")
@@ -69,7 +90,7 @@ def test_two_real_ranks_agree_on_the_product_and_the_weights():
 
 @pytest.mark.parametrize("check", ["matmul", "memory", "to_gpu", "from_gpu", "peer"])
 def test_a_slow_gpu_is_measured_again_and_only_then_fails(check):
-    slow = {(5, check): 0.6}
+    slow = {(5, check): 0.3 if check == "to_gpu" else 0.6}
     once = fleet() + probe_log("bad", slow=slow)
     assert not_passed(judge(once)) == {"bad": ("inconclusive", "retest")}
     assert to_measure_again(passes_in(once), EIGHT) == ["bad"]

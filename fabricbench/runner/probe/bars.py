@@ -17,15 +17,16 @@ SPEEDS = {
     # Chips differ by a few percent in the clock that they hold at their power limit.
     "matmul": Speed("matrix multiply", "TFLOPS", 0.10),
     "memory": Speed("memory copy", "GB/s", 0.10),
-    # The host's memory and its other users count here. A link of half the width or rate loses 50%.
-    "to_gpu": Speed("copy to the GPU", "GB/s", 0.30),
+    # On a shared host this halves from one minute to the next, while the other direction holds steady.
+    "to_gpu": Speed("copy to the GPU", "GB/s", 0.60),
+    # A link of half the width or rate loses 50% in both directions, so this one finds it.
     "from_gpu": Speed("copy from the GPU", "GB/s", 0.30),
     "peer": Speed("copy to the next GPU", "GB/s", 0.15),
     "training": Speed("training", "tokens/s", 0.20),
 }
 
 # By the name that the driver gives. docs/gpu-check.md says where each figure comes from.
-_PCIE_5 = {"to_gpu": 33.0, "from_gpu": 33.0}
+_PCIE_5 = {"to_gpu": 20.0, "from_gpu": 33.0}
 FLOORS = {
     "NVIDIA H100 80GB HBM3": {"matmul": 515.0, "memory": 1905.0, "peer": 250.0, **_PCIE_5},
     "NVIDIA H200": {"matmul": 515.0, "memory": 2333.0, "peer": 250.0, **_PCIE_5},
