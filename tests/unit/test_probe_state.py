@@ -309,3 +309,9 @@ def test_the_state_of_a_real_h100_with_no_nvlink_is_clean():
     state = inspect_state(first.readings, 1, always_has_ecc=True)
     assert is_clean(state) and not state.shared
     assert set(state.not_run) - {"kernel-log"} == {"nvlink", "fabric", "nics"}
+
+
+def test_many_corrected_errors_do_not_hide_a_recovery():
+    node = FakeNode()
+    errors = link_errors(crc=1, on=range(17)) + "\t Link 17: Recovery Errors: 1\n"
+    assert blamed(node.set(0, {"-e": errors}, node.after).state()) == [(0, "reset")]

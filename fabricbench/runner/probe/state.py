@@ -176,6 +176,8 @@ def _link_errors(lines: list[str]) -> list[str]:
     """The counters that are not zero. The last line says if there are more."""
     counted = [line.strip() for line in lines if _LINK_ERROR.match(line)]
     if len(counted) > _MOST_COUNTERS_OF_A_GPU:
+        # Only recoveries fail a GPU, so corrected errors must not crowd them out.
+        counted.sort(key=lambda line: "recovery" not in line.lower())
         return [*counted[:_MOST_COUNTERS_OF_A_GPU], f"and {len(counted) - _MOST_COUNTERS_OF_A_GPU} more"]
     return counted
 
