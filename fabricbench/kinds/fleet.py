@@ -53,3 +53,7 @@ def with_actions(workload: Workload, nodes: list[Node], hosts: Sequence[Host] = 
         return with_steps(nodes, SlurmCluster())
     reserved = all(pool.capacity == "reservation" for pool in workload.pools)
     return with_steps(nodes, kubernetes_place(workload.machine, hosts, reserved))
+
+
+# Its earlier name.
+with_report_commands = with_actions

@@ -11,9 +11,10 @@ from fabricbench.kinds.nccl_tests import NCCL_COLLECTIVES
 from fabricbench.kinds.osu import OSU_BENCHMARKS
 from fabricbench.rehearsal import layout, services
 from fabricbench.rehearsal.daemon import Daemon
-from fabricbench.rehearsal.layout import HOME, SLURM_NODES
+from fabricbench.rehearsal.layout import HOME
 from fabricbench.rehearsal.pod_images import MPI_ENV, benchmark_program, nvidia_smi_program, pytorch_python, wrapper
 
+NODES = layout.SLURM_NODES
 SSH_PORT = 2222
 SSH_KEY = HOME / "login.key"
 # Slurm switches users only when it is root, which cannot work where one user is all there is.
@@ -92,11 +93,11 @@ def main() -> None:
     server = [tools / "bin/sshd", "-D", "-e", "-f", "/dev/null", "-h", SSH_KEY, "-p", SSH_PORT]
     Daemon("sshd", [*_AS_USER, *server, *(f"-o{each}" for each in sshd)], HOME / "sshd.log")
     Daemon("slurmctld", [*_AS_USER, "/usr/sbin/slurmctld", "-D"], HOME / "slurmctld.log")
-    for node in SLURM_NODES:
+    for node in NODES:
         script = f"hostname {node}; exec {' '.join(_AS_USER)} /usr/sbin/slurmd -D -N {node}"
         Daemon(f"slurmd on {node}", ["unshare", "--uts", "sh", "-c", script], HOME / f"slurmd-{node}.log")
     count_idle = ["sinfo", "--noheader", "--states=idle", "--format=%D"]
-    while subprocess.run(count_idle, capture_output=True, text=True).stdout.strip() != str(len(SLURM_NODES)):
+    while subprocess.run(count_idle, capture_output=True, text=True).stdout.strip() != str(len(NODES)):
         time.sleep(0.2)
     layout.READY.touch()
     signal.pause()

@@ -7,11 +7,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from fabricbench.errors import BadInputError
 from fabricbench.hardware.machines import MACHINES
 from fabricbench.results.files import lines_in
+from fabricbench.results.probes.passes import event_in
 from fabricbench.runner.transcript import MARKER
 
 # Each of their lines that matters names its node.
@@ -48,7 +48,7 @@ class Evidence:
         """Each node gets the events that name it."""
         with self._noting_failure(name), file.open("rb") as stream:
             for line in lines_in(stream, "It"):
-                event = _event_in(line.text)
+                event = event_in(line.text)
                 if isinstance(node := event.get("node"), str) and node in self.logs:
                     self.logs[node][name].append(MARKER + json.dumps(event))
 
@@ -81,15 +81,7 @@ class Evidence:
 def _without_variables(lines: list[str]) -> Iterator[str]:
     for line in lines:
         if MARKER in line:
-            if kept := {key: value for key, value in _event_in(line).items() if key in _EVENT_KEYS}:
+            if kept := {key: value for key, value in event_in(line).items() if key in _EVENT_KEYS}:
                 yield MARKER + json.dumps(kept)
         elif not _ECHO_OF_A_VARIABLE.search(line):
             yield line
-
-
-def _event_in(text: str) -> dict[str, Any]:
-    try:
-        event = json.loads(text.partition(MARKER)[2])
-    except (ValueError, RecursionError):
-        return {}
-    return event if isinstance(event, dict) else {}

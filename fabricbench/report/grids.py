@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fabricbench.results.baseline import counterpart
-from fabricbench.results.model import Finding, Result, Table
+from fabricbench.results.model import Finding, Node, Result, Table
 from fabricbench.results.saved import LARGEST_FIGURE, runs_of
 from fabricbench.results.series import UNITS, Series, series_of
 from fabricbench.units import count, format_duration, format_size
@@ -15,6 +15,7 @@ from fabricbench.units import count, format_duration, format_size
 CPU_NOTICE = "CPU figures from a rehearsal: they say nothing about any GPU or fabric."
 _ORDER = ("fail", "inconclusive", "warning", "note")
 _MAX_SWEEPS_SHOWN = 100
+_DECISIONS = {"pass": "accept", "fail": "reject", "inconclusive": "undecided"}
 _LAST_TIME = 1 << 32
 
 
@@ -87,6 +88,14 @@ def caption(result: Result) -> str:
     parts = [*(f"{label} {value}" for label, value in known.items() if value), *labels]
     parts.append(f"waited {format_duration(waited)} for capacity" if waited >= 1 else "")
     return ", ".join(filter(None, parts))
+
+
+def decision(node: Node) -> str:
+    return node.state if node.verdict == "inconclusive" and node.state != "tested" else _DECISIONS[node.verdict]
+
+
+def report_commands(result: Result) -> list[str]:
+    return [node.report_command for node in result.nodes if node.report_command]
 
 
 def figure(value: float | None) -> str:

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from fabricbench.report.grids import as_counted
-from fabricbench.report.nodes import decision, hosts_of
+from fabricbench.report.grids import as_counted, decision
+from fabricbench.report.nodes import hosts_of
 from fabricbench.results.model import GpuTest, Host, Node, Result, worst
 
 _MARKS = {"pass": "✓", "fail": "✕", "inconclusive": "?", "untested": ""}

@@ -4,12 +4,11 @@ from collections import Counter, defaultdict
 from itertools import zip_longest
 from typing import NamedTuple, get_args
 
-from fabricbench.report.grids import amount, as_counted, pair_floor
+from fabricbench.report.grids import amount, as_counted, decision, pair_floor
 from fabricbench.results.model import Action, Fault, Figure, Finding, Host, Node, Result
 from fabricbench.results.places import REPORTING_COSTS
 from fabricbench.units import count, named
 
-_DECISIONS = {"pass": "accept", "fail": "reject", "inconclusive": "undecided"}
 _IF_IT_RETURNS = f"If it fails again, report its host. {REPORTING_COSTS}"
 
 
@@ -95,10 +94,6 @@ class Undecided(NamedTuple):
     @property
     def subject(self) -> str:
         return f"{decision(self.nodes[0]).capitalize()}: {named([node.name for node in self.nodes], 5)}"
-
-
-def decision(node: Node) -> str:
-    return node.state if node.verdict == "inconclusive" and node.state != "tested" else _DECISIONS[node.verdict]
 
 
 def headline(result: Result) -> str:

@@ -12,6 +12,8 @@ from fabricbench.report.sources import naming_folders
 from fabricbench.results.model import Finding, Result
 from fabricbench.units import count
 
+# For programs that print `grids.report_commands` themselves.
+REPORT_ADVICE = "To report a rejected host to Google, run this while its VM is still alive. It erases its local SSDs:"
 _NOT_RUN = "Checks that did not run"
 _MAX_FINDINGS = 40
 _MAX_REJECTED = 40

@@ -7,6 +7,7 @@ from typing import Any
 
 from fabricbench.masking import MASK
 from fabricbench.trees import KeyPath
+from fabricbench.trees import leaves as leaves
 
 PLACEHOLDER_PROJECT = "placeholder-project"
 

@@ -10,7 +10,10 @@ from transcripts import DONE, output
 
 from fabricbench import plans
 from fabricbench.collect import inventory, marks
-from fabricbench.results.model import Finding, Host, Node
+from fabricbench.kinds import fleet
+from fabricbench.report import grids, text
+from fabricbench.results.model import Finding, Host, Node, Result
+from fabricbench.settings import secrets
 
 
 @pytest.mark.parametrize(("busbw", "verdict"), [(185.0, "pass"), (149.0, "fail")])
@@ -51,3 +54,11 @@ def test_nodes_on_a_bad_link_are_not_skipped_next_time(recorder, findings, skipp
     job = SimpleNamespace(recorder=recorder, name="health-1", kube=SimpleNamespace(patch=patch))
     marks.mark_nodes(job, recorder.run, {"a": node})
     assert marks.passed_lately(node, recorder.run) == skipped
+
+
+def test_a_program_still_finds_and_prints_the_commands_that_report_hosts():
+    (workload,) = settings_of(**mega({"reservation": "ours"})).workloads
+    nodes = fleet.with_report_commands(workload, [Node(name="a", verdict="fail", fault="slow")])
+    commands = grids.report_commands(Result(nodes=nodes))
+    assert commands == ["kubectl label node a cloud.google.com/fault-behavior=PERFORMANCE"] and text.REPORT_ADVICE
+    assert grids.decision(nodes[0]) == "reject" and list(secrets.leaves({"a": [1]})) == [(("a", 0), 1)]

@@ -9,6 +9,7 @@ from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.pods import Object
 from fabricbench.hardware.labels import HEALTH_CHECK, Check, Mark, not_passed_label
 
+TAINT = {"key": HEALTH_CHECK.key, "value": "failed", "effect": "NoSchedule"}
 _TRIES = 5
 
 
@@ -47,7 +48,7 @@ def write_marks(api: Api, job: str, marks: Mapping[str, Mark], check: Check = HE
 
 def _write(api: Api, job: str, check: Check, name: str, mark: Mark) -> None:
     labels = {check.passed_label: job if mark.passed else None, not_passed_label(job): None if mark.passed else job}
-    taint = {"key": check.key, "value": "failed", "effect": "NoSchedule"}
+    taint = {**TAINT, "key": check.key}
     for tries_left in reversed(range(_TRIES)):
         try:
             patch: Object = {"metadata": {"labels": {**labels, **mark.labels}}}

@@ -98,7 +98,7 @@ def read_passes(lines: Iterable[str], name: str) -> list[Pass]:
             continue
         if (size := size + len(line)) > MAX_BYTES:
             raise BadInputError(f"{name} is over the limit of 256 MiB for the probe's output. Split it by node.")
-        event = _event_in(line)
+        event = event_in(line)
         kind, node = event.pop("event", None), event.get("node")
         if kind not in EVENTS or not isinstance(node, str):
             continue
@@ -120,7 +120,7 @@ def read_passes(lines: Iterable[str], name: str) -> list[Pass]:
     return passes
 
 
-def _event_in(text: str) -> dict[str, Any]:
+def event_in(text: str) -> dict[str, Any]:
     try:
         event = json.loads(text.partition(MARKER)[2])
     except (ValueError, RecursionError):
