@@ -70,6 +70,7 @@ EDITS = {
 # These change no Google resource.
 ELSEWHERE = {
     "rerun": "monday",
+    "retest": True,
     "failOnVerdict": False,
     "resultsDir": "other",
     "installKueue": True,
