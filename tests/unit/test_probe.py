@@ -77,3 +77,13 @@ def test_by_hand_it_says_why_nothing_is_tested_and_stops_quietly_when_nobody_rea
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert (done.returncode, done.stderr) == (141, b"")
+
+
+def test_the_real_devices_load_from_the_command_and_say_that_there_is_no_gpu(tmp_path):
+    (tmp_path / "torch.py").write_text(
+        "from unittest.mock import Mock\n"
+        "__version__, version, cuda, nn, distributed, device = '2', Mock(cuda='13'), Mock(), Mock(), Mock(), Mock()\n"
+        "cuda.init.side_effect = RuntimeError('Found no NVIDIA driver')\n"
+    )
+    (only,) = probe("-c", bootstrap(), PYTHONPATH=str(tmp_path))
+    assert (only.code, only.error) == ("no-gpu", "RuntimeError: Found no NVIDIA driver")
