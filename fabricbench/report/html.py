@@ -40,7 +40,7 @@ def to_html(result: Result) -> str:
         grids=grids.grids(result),
         hosts=nodes.hosts_of(result),
         lowest=fleet.lowest_by_node(result),
-        decision=nodes.decision,
+        decision=grids.decision,
         figure=grids.figure,
         amount=grids.amount,
         context=json.dumps(result.context, indent=1, ensure_ascii=False),
