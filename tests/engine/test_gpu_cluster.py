@@ -24,7 +24,7 @@ def marks(stage):
 
 
 def test_a_weak_gpu_s_node_is_rejected_tainted_left_out_and_accepted_by_a_retest_of_it_alone():
-    with Stage(config(), previews=False) as stage:
+    with Stage(config()) as stage:
         stage.set_fault("weak-gpu", NODES[1])
         assert stage.up().returncode != 0
         result = stage.latest()

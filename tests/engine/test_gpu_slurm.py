@@ -26,7 +26,7 @@ def config(slurm, **runs):
 
 @pytest.fixture(scope="module")
 def stage():
-    with Stage(config(OVER_SSH, gpus={}), previews=False) as stage:
+    with Stage(config(OVER_SSH, gpus={})) as stage:
         stage.write(KNOWN_HOSTS, f"[localhost]:{SSH_PORT} {stage.path(f'{SSH_KEY}.pub').read_text()}")
         yield stage
 
