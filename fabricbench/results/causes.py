@@ -109,6 +109,7 @@ def _had_started(section: Section) -> bool:
 def _telling(errors: list[Signature], section: Section) -> Signature | None:
     if not errors:
         return None
+    errors = _without_ranks_that_srun_ended(errors, section)
     errors = [each for each in errors if each.code != "launcher-stopped"] or errors
     # Slurm cancels a step when a rank fails too, and may say so before it reports the rank.
     if any(each.role == "exit" or (each.role == "crash" and each.code != "rank-killed") for each in errors):
@@ -129,6 +130,16 @@ def _telling(errors: list[Signature], section: Section) -> Signature | None:
     # One fault of a GPU brings others, and the gravest decides what to do.
     action = gravest(each.action for each in candidates)
     return next(each for each in candidates if each.action == action)
+
+
+def _without_ranks_that_srun_ended(errors: list[Signature], section: Section) -> list[Signature]:
+    """srun says "Killed" both of a rank that died and of those in a cancelled step. Only the order tells which."""
+    kept, has_given_up = [], False
+    for each in errors:
+        if not (has_given_up and each.role == "unknown" and "srun: error: " in section.matches[each].text):
+            kept.append(each)
+        has_given_up |= each.code == "launcher-stopped"
+    return kept
 
 
 def _quoting_nccl(warning: Finding) -> Finding:

@@ -123,7 +123,9 @@ def test_a_user_s_filters_and_chatter_hide_nothing_and_a_cancelled_job_is_inconc
     stage.run("timeout", "30", "sh", "-c", f"until [ -e /tmp/began ]; do sleep 0.1; done; scancel {job}.0")
     process.communicate()
     result = stage.latest()
-    assert (result.verdict, codes(result)[0], queue(stage)) == ("inconclusive", "step-cancelled", ["1"])
+    assert (result.verdict, queue(stage)) == ("inconclusive", ["1"]), result.findings
+    # slurmstepd's own line is lost when srun closes the output first.
+    assert codes(result)[0] in ("step-cancelled", "launcher-stopped")
     assert [host.name for host in result.hosts] == ["node0", "node1"]
 
 

@@ -20,6 +20,7 @@ from fabricbench.runner.transcript import Transcript
 STEP = "slurmstepd-node0: error: *** STEP 6.8 ON node0 CANCELLED AT 2026-12-26T12:54:37"
 KILLED = "srun: error: node1: task 1: Killed"
 EXITED = "srun: error: node1: task 1: Exited with exit code 3"
+ABORTED = "srun: Job step aborted: Waiting up to 4 seconds for job step to finish."
 CRASHED = "srun: error: node1: task 1: Segmentation fault"
 
 
@@ -38,8 +39,15 @@ def judged(*lines):
         ([f"{STEP} DUE to SIGNAL Terminated ***", KILLED], ("inconclusive", "step-cancelled")),
         ([f"{STEP} DUE TO TIME LIMIT ***"], ("fail", "timeout")),
         ([f"{STEP} DUE TO TASK FAILURE ***"], ("fail", "unknown-error")),
+        ([ABORTED, KILLED, f"{STEP} DUE TO TASK FAILURE ***"], ("fail", "unknown-error")),
+        ([KILLED, ABORTED], ("fail", "unknown-error")),
+        ([ABORTED, EXITED], ("fail", "unknown-error")),
         # The rest are in the orders in which Slurm 22.05 printed them.
         ([f"{STEP} ***", KILLED], ("inconclusive", "step-cancelled")),
+        ([ABORTED, f"{STEP} ***", KILLED], ("inconclusive", "step-cancelled")),
+        ([f"{STEP} ***", ABORTED, KILLED], ("inconclusive", "step-cancelled")),
+        ([ABORTED, KILLED, f"{STEP} ***"], ("inconclusive", "step-cancelled")),
+        ([ABORTED, KILLED], ("inconclusive", "launcher-stopped")),
         (["srun: error: Slurm job 6 has expired"], ("inconclusive", "cancelled")),
         ([KILLED, f"{STEP} ***"], ("fail", "unknown-error")),
         ([CRASHED, f"{STEP} ***"], ("fail", "segfault")),
