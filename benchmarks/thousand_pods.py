@@ -16,9 +16,9 @@ _LIMIT_SECONDS = 300
 _KEEP_NODES = """
 import datetime, itertools, sys
 from concurrent.futures import ThreadPoolExecutor
-from fabricbench.rehearsal.kube import Kube
+from fabricbench.collect.kubernetes.connection import Connection
 
-kube, names = Kube(sys.argv[1]), [f"node-{number}" for number in range(int(sys.argv[2]))]
+kube, names = Connection(sys.argv[1]), [f"node-{number}" for number in range(int(sys.argv[2]))]
 room = {"nvidia.com/gpu": "8", "cpu": "208", "memory": "1872Gi", "pods": "110"}
 status = {"capacity": room, "allocatable": room, "conditions": [{"type": "Ready", "status": "True"}]}
 

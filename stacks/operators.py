@@ -68,19 +68,14 @@ def _is_in_the_state(namespace: str) -> bool:
 class _Cluster:
     def __init__(self, settings: Settings) -> None:
         # Late, since the client is slow to load and most stacks never need it here.
-        from kubernetes import client
-
         from fabricbench.collect.kubernetes.connection import Connection
 
         existing = settings.existing_cluster
         assert existing
-        connection = Connection(existing.kubeconfig or "", existing.context, _PATIENCE)
-        self._ask = connection.ask
-        self._apis, self._core = client.ApisApi(connection.client), client.CoreV1Api(connection.client)
-        self._apps = client.AppsV1Api(connection.client)
+        self._connection = Connection(existing.kubeconfig or "", existing.context, _PATIENCE)
 
     def versions_of(self, group: str) -> list[str]:
-        groups = self._ask(self._apis.get_api_versions)["groups"]
+        groups = self._connection.get("/apis/")["groups"]
         return [version["version"] for each in groups if each["name"] == group for version in each["versions"]]
 
     def labels_of(self, namespace: str) -> dict[str, Any] | None:
@@ -88,11 +83,11 @@ class _Cluster:
         from fabricbench.collect.kubernetes.connection import RefusedError
 
         try:
-            return dict(self._ask(self._core.read_namespace, namespace)["metadata"]["labels"])
+            return dict(self._connection.get(f"/api/v1/namespaces/{namespace}")["metadata"]["labels"])
         except RefusedError as error:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
             return None
 
     def has_deployments(self, namespace: str) -> bool:
-        return bool(self._ask(self._apps.list_namespaced_deployment, namespace)["items"])
+        return bool(self._connection.items(f"/apis/apps/v1/namespaces/{namespace}/deployments"))

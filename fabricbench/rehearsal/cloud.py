@@ -1,6 +1,7 @@
 """What GKE does by itself: it keeps nodes in step with their pools, scales them, and marks networks ready."""
 
 import contextlib
+import itertools
 import json
 import sys
 import threading
@@ -9,11 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fabricbench.collect.kubernetes.connection import RefusedError
+from fabricbench.collect.kubernetes.connection import Connection, RefusedError
 from fabricbench.hardware.labels import GPU, POOL_LABEL
 from fabricbench.rehearsal import layout, records, services
 from fabricbench.rehearsal.control_plane import ControlPlane, write_credentials
-from fabricbench.rehearsal.kube import Kube
 from fabricbench.rehearsal.layout import fault
 from fabricbench.rehearsal.nodes import Node, Shape
 from fabricbench.rehearsal.pod_images import wrapper, write_archive
@@ -55,13 +55,15 @@ def shape_of(inputs: dict[str, Any]) -> PoolShape:
 
 
 class Cloud:
-    def __init__(self, kube: Kube, already_there: dict[str, PoolShape]) -> None:
+    def __init__(self, kube: Connection, already_there: dict[str, PoolShape]) -> None:
         self._kube, self._already_there = kube, already_there
         self._control_plane: ControlPlane | None = ControlPlane(kube)
         self._had_cluster = False
         self._nodes: dict[str, Node] = {}
         self._numbers = iter(range(240))
         self._asked_for: dict[str, int] = {}
+        # Asking the API server at every tick takes a tenth of a rehearsal's processor time.
+        self._looks_at_networks = itertools.cycle([True, False, False, False, False])
 
     def tick(self) -> None:
         has_cluster = bool(records.of_type(CLUSTER))
@@ -74,11 +76,13 @@ class Cloud:
         self._had_cluster = has_cluster
         if not self._control_plane and has_cluster and fault("unreachable") is None:
             self._control_plane = ControlPlane(self._kube)
-        if self._control_plane:
+        if not self._control_plane:
+            return
+        if next(self._looks_at_networks):
             with contextlib.suppress(RefusedError):
                 self._mark_networks()
-            with contextlib.suppress(RefusedError):
-                self._keep_nodes()
+        with contextlib.suppress(RefusedError):
+            self._keep_nodes()
 
     def _keep_nodes(self) -> None:
         gpu_pools = [
@@ -136,7 +140,9 @@ class Cloud:
 
     def _mark_networks(self) -> None:
         subnets = {each["inputs"]["name"]: each["inputs"]["network"] for each in records.of_type(records.SUBNET)}
-        sets = self._kube.items("/apis/networking.gke.io/v1/gkenetworkparamsets")
+        sets = self._kube.items("/apis/networking.gke.io/v1/gkenetworkparamsets") if subnets else []
+        if not sets:
+            return
         valid = {
             each["metadata"]["name"]
             for each in sets
@@ -184,7 +190,7 @@ def main() -> None:
     # Pulumi can load the program while the control plane starts, unless the cluster is meant to be there already.
     if not spec["pools"]:
         layout.READY.touch()
-    kube = Kube(str(layout.KUBECONFIG))
+    kube = Connection(str(layout.KUBECONFIG))
     cloud = Cloud(kube, {name: PoolShape(**pool) for name, pool in spec["pools"].items()})
     threading.Thread(target=services.serve_dns, args=(kube,), daemon=True).start()
     layout.READY.touch()

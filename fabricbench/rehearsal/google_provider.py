@@ -14,7 +14,7 @@ from fabricbench.rehearsal.plugin import UNKNOWN, HalfMadeError, Plugin, Props, 
 from fabricbench.replacement import CLUSTER, NODE_POOL
 
 if TYPE_CHECKING:
-    from fabricbench.rehearsal.kube import Kube
+    from fabricbench.collect.kubernetes.connection import Connection
 
 _WAIT_SECONDS = 120
 _PLENTY = "4096"
@@ -158,11 +158,11 @@ def _refusals(type_: str, inputs: Props) -> Iterator[str]:
 
 
 @cache
-def _kube() -> "Kube":
+def _kube() -> "Connection":
     """Loaded late: that is most of this program's start, and only a new or removed cluster or pool needs it."""
-    from fabricbench.rehearsal.kube import Kube
+    from fabricbench.collect.kubernetes.connection import Connection
 
-    return Kube(str(layout.KUBECONFIG))
+    return Connection(str(layout.KUBECONFIG))
 
 
 def _nodes(pool: str, ready: bool) -> list[Props]:

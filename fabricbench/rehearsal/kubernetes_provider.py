@@ -10,7 +10,6 @@ from typing import Any
 from fabricbench.collect.kubernetes import connection
 from fabricbench.collect.kubernetes.pods import condition
 from fabricbench.kinds.backend import HaltError
-from fabricbench.rehearsal.kube import Kube
 from fabricbench.rehearsal.plugin import UNKNOWN, Plugin, Props, RefusedError
 
 _WAIT_SECONDS = 60
@@ -18,8 +17,8 @@ _WAIT_SECONDS = 60
 
 class Kubernetes(Plugin):
     @cached_property
-    def _kube(self) -> Kube:
-        return Kube(self.config.get("kubeconfig", ""), self.config.get("context", ""), patience=3)
+    def _kube(self) -> connection.Connection:
+        return connection.Connection(self.config.get("kubeconfig", ""), self.config.get("context", ""), patience=3)
 
     def put(self, type_: str, name: str, inputs: Props, id_: str | None) -> tuple[str, Props]:
         if type_.startswith("kubernetes:helm"):

@@ -10,22 +10,15 @@ from functools import partial
 from http import HTTPStatus
 from typing import Any
 
-from kubernetes import client
+from pydantic.alias_generators import to_camel
 
-from fabricbench.collect.kubernetes.connection import (
-    CONNECTION_ERRORS,
-    RETRY_SECONDS,
-    TIMEOUT,
-    Connection,
-    RefusedError,
-)
+from fabricbench.collect.kubernetes.connection import CONNECTION_ERRORS, RETRY_SECONDS, Connection, RefusedError
 from fabricbench.collect.kubernetes.pods import Object, Pod
 from fabricbench.collect.kubernetes.stream import ExecLostError, ExecRefusedError
 from fabricbench.hardware.pools import MAX_NODES
 from fabricbench.kinds.backend import HaltError
 from fabricbench.runner.plan import RUNNER, Order
 
-_MERGE = "application/merge-patch+json"
 _KUEUE = "kueue.x-k8s.io"
 _SAFE_TO_REPEAT = ("clear", "gpus")
 _REPEAT_SECONDS = 20
@@ -35,53 +28,51 @@ _LOG_PATIENCE = 5
 
 class Api:
     def __init__(self, connection: Connection, namespace: str) -> None:
-        self._connection, self._ask, self._namespace = connection, connection.ask, namespace
-        self._core, self._batch = client.CoreV1Api(connection.client), client.BatchV1Api(connection.client)
+        self._connection, self._namespace = connection, namespace
+        self._core, self._jobs = f"/api/v1/namespaces/{namespace}", f"/apis/batch/v1/namespaces/{namespace}/jobs"
         self._short_calls = ThreadPoolExecutor(32)
         # The launches of a round, and the probes of a pass, must all run at once.
         self._long_calls = ThreadPoolExecutor(MAX_NODES)
 
     def job(self, name: str) -> Object:
-        return self._ask(self._batch.read_namespaced_job, name, self._namespace)
+        return self._connection.get(f"{self._jobs}/{name}")
 
     def patch_job(self, name: str, patch: Object) -> Object:
-        return self._ask(self._batch.patch_namespaced_job, name, self._namespace, patch, _content_type=_MERGE)
+        return self._connection.patch(f"{self._jobs}/{name}", patch)
 
     def delete_job(self, name: str) -> None:
-        self._ask(self._batch.delete_namespaced_job, name, self._namespace, propagation_policy="Background")
+        self._connection.request("DELETE", f"{self._jobs}/{name}", query={"propagationPolicy": "Background"})
 
     def pods(self, selector: str) -> list[Object]:
-        return _items(self._ask(self._core.list_namespaced_pod, self._namespace, label_selector=selector))
+        return self._connection.items(f"{self._core}/pods", labelSelector=selector)
 
     def running_pods_anywhere(self) -> list[Object]:
-        running = "status.phase!=Succeeded,status.phase!=Failed"
-        return _items(self._ask(self._core.list_pod_for_all_namespaces, field_selector=running))
+        return self._connection.items("/api/v1/pods", fieldSelector="status.phase!=Succeeded,status.phase!=Failed")
 
     def events(self) -> list[Object]:
-        return _items(self._ask(self._core.list_namespaced_event, self._namespace))
+        return self._connection.items(f"{self._core}/events")
 
     def nodes(self, selector: str) -> list[Object]:
-        return _items(self._ask(self._core.list_node, label_selector=selector))
+        return self._connection.items("/api/v1/nodes", labelSelector=selector)
 
     def node(self, name: str) -> Object:
-        return self._ask(self._core.read_node, name)
+        return self._connection.get(f"/api/v1/nodes/{name}")
 
     def patch_node(self, name: str, patch: Object) -> None:
-        self._ask(self._core.patch_node, name, patch, _content_type=_MERGE)
+        self._connection.patch(f"/api/v1/nodes/{name}", patch)
 
     def workloads(self, job_uid: str) -> list[Object]:
         """Kueue's record of a Job."""
-        custom, selector = client.CustomObjectsApi(self._connection.client), f"{_KUEUE}/job-uid={job_uid}"
-        listing = custom.list_namespaced_custom_object
-        return _items(self._ask(listing, _KUEUE, "v1beta2", self._namespace, "workloads", label_selector=selector))
+        path = f"/apis/{_KUEUE}/v1beta2/namespaces/{self._namespace}/workloads"
+        return self._connection.items(path, labelSelector=f"{_KUEUE}/job-uid={job_uid}")
 
     def log(self, pod: str, container: str, **options: Any) -> Iterator[bytes]:
         """Its whole lines, for as long as the connection lasts. None of a container that has no log, or no node."""
-        options |= {"container": container, "_preload_content": False, "_request_timeout": TIMEOUT}
-        read = partial(self._core.read_namespaced_pod_log, pod, self._namespace, **options)
+        query = {"container": container} | {to_camel(key): value for key, value in options.items()}
+        lines = self._connection.lines(f"{self._core}/pods/{pod}/log", query, _LOG_PATIENCE)
         try:
             with contextlib.suppress(HaltError, *CONNECTION_ERRORS):
-                yield from (line for line in self._connection.persist(read, _LOG_PATIENCE) if line.endswith(b"\n"))
+                yield from (line for line in lines if line.endswith(b"\n"))
         except RefusedError as error:
             if error.status == HTTPStatus.FORBIDDEN:
                 next_step = "Get the right to pods/log in the stack's namespace."
@@ -136,7 +127,3 @@ def _repeated(execute: Callable[[], bytes]) -> bytes:
             if isinstance(error, ExecRefusedError) or time.monotonic() > deadline:
                 raise
         time.sleep(RETRY_SECONDS)
-
-
-def _items(listing: Object) -> list[Object]:
-    return list(listing["items"])

@@ -6,7 +6,8 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from http import HTTPStatus
 from typing import Any
 
@@ -46,8 +47,34 @@ class Connection:
         self._configuration.retries = False
         self.client = client.ApiClient(self._configuration)
 
+    def get(self, path: str, **query: str) -> Object:
+        return self.request("GET", path, query=query)
+
+    def items(self, path: str, **query: str) -> list[Object]:
+        return list(self.get(path, **query)["items"])
+
+    def patch(self, path: str, body: Object) -> Object:
+        return self.request("PATCH", path, body, content_type="application/merge-patch+json")
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Object | None = None,
+        query: dict[str, str] | None = None,
+        content_type: str = "application/json",
+    ) -> Object:
+        """By path and in plain JSON. The client's typed APIs are slow to load, and its models slow for 2,048 pods."""
+        send = partial(self._send, method, path, body, query or {}, content_type)
+        answer: Object = self.persist(lambda: json.loads(send().data), self._patience)
+        return answer
+
+    def lines(self, path: str, query: dict[str, Any], seconds: float) -> Iterator[bytes]:
+        """An answer as it comes. Only its start is tried again, for that long."""
+        yield from self.persist(partial(self._send, "GET", path, None, query, ""), seconds)
+
     def ask(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Object:
-        """Calls one of the client's methods. The answer stays plain JSON, as its models are slow for 2,048 pods."""
+        """Calls one of the client's typed methods, as older copies of `stacks/` do. The answer stays plain JSON."""
 
         def attempt() -> Object:
             response = method(*arguments, **options, _preload_content=False, _request_timeout=TIMEOUT)
@@ -88,6 +115,22 @@ class Connection:
         except HaltError as halt:
             raise ExecLostError(halt.finding.evidence or str(halt)) from None
         return converse(channel, stdin, seconds, abandon)
+
+    def _send(
+        self, method: str, path: str, body: Object | None, query: dict[str, Any], content_type: str
+    ) -> urllib3.BaseHTTPResponse:
+        request = self.client.param_serialize(
+            method,
+            path,
+            query_params=list(query.items()),
+            header_params={} if body is None else {"Content-Type": content_type},
+            body=body,
+            auth_settings=["BearerToken"],
+        )
+        response: urllib3.BaseHTTPResponse = self.client.call_api(*request, _request_timeout=TIMEOUT).response
+        if response.status >= HTTPStatus.BAD_REQUEST:
+            raise client.ApiException(http_resp=response)
+        return response
 
     def _shake_hands(
         self, path: str, query: list[tuple[str, str]], deadline: float, abandon: Callable[[], bool]

@@ -6,14 +6,13 @@ from collections.abc import Iterator
 from pydantic.alias_generators import to_snake
 
 from fabricbench.collect.kubernetes.api import Api
-from fabricbench.collect.kubernetes.connection import RefusedError
+from fabricbench.collect.kubernetes.connection import Connection, RefusedError
 from fabricbench.collect.kubernetes.stream import ExecLostError
-from fabricbench.rehearsal import kube
 
 __all__ = ["ExecLostError", "Kube", "RefusedError"]
 
 
-class Kube(kube.Kube):
+class Kube(Connection):
     def log(self, pod: str, container: str, **query: str) -> Iterator[bytes]:
         namespace, _, name = pod.split("/")[-3:]
         return Api(self, namespace).log(name, container, **{to_snake(k): json.loads(v) for k, v in query.items()})
