@@ -68,7 +68,7 @@ def _spec(attempt: Attempt, around: Surroundings) -> dict[str, Any]:
         },
     }
     if not workload.interactive:
-        spec["deadlineSeconds"] = workload.capacity_wait + workload.holding_limit
+        spec["deadlineSeconds"] = workload.longest_life
     return spec
 
 

@@ -2,8 +2,9 @@
 
 import os
 import sys
+import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent import futures
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,6 +15,7 @@ from fabricbench.kinds.backend import HaltError
 # `fabricbench run` creates the file that this names to stop collectors, which Pulumi's first Ctrl-C does not.
 STOP_FILE_VARIABLE = "FABRICBENCH_STOP_FILE"
 _REPEAT_SECONDS = 60
+_LAST_TURN_SECONDS = 5
 
 
 class Clock:
@@ -31,6 +33,22 @@ class Clock:
     def wait(self, work: Collection[futures.Future[Any]], seconds: float | None = None) -> bool:
         """Whether all of it was done within that time."""
         return not futures.wait(work, seconds).not_done
+
+    def every(self, seconds: float, work: Callable[[], None]) -> Callable[[], None]:
+        """Repeats it in the background, whatever the caller is waiting for. Returns what stops it."""
+        stopped = threading.Event()
+
+        def repeat() -> None:
+            while not stopped.wait(seconds):
+                work()
+
+        def stop() -> None:
+            stopped.set()
+            thread.join(_LAST_TURN_SECONDS)
+
+        thread = threading.Thread(target=repeat, daemon=True)
+        thread.start()
+        return stop
 
 
 class Progress:

@@ -24,6 +24,8 @@ from fabricbench.units import HOUR, KIB, MIB, MINUTE, count
 
 # Added to a run's own limits wherever someone else takes the nodes back.
 MARGIN = 5 * MINUTE
+# How long pods stand by with no collector. With their time to end, their GPUs are free within five minutes.
+UNATTENDED_LIMIT = 280
 
 
 @dataclass(frozen=True)
@@ -139,6 +141,11 @@ class Workload(Section):
     def holding_limit(self) -> int:
         """The longest that it keeps its nodes once it has them."""
         return self.run.start_timeout + self.measuring_limit + MARGIN
+
+    @property
+    def longest_life(self) -> int:
+        """Of its Job, from the first wait for nodes."""
+        return self.capacity_wait + self.holding_limit
 
     @property
     def extent(self) -> dict[str, Any]:

@@ -6,6 +6,8 @@ import sys
 import pytest
 from conftest import Stage, codes, config_of, mega, read_until, rehearsed
 
+from fabricbench.rehearsal import layout
+
 pytestmark = pytest.mark.slow
 G4 = {"machineType": "g4-standard-48", "capacity": "spot"}
 
@@ -156,6 +158,32 @@ def test_an_update_killed_at_each_stage(held):
             stage.run("timeout", "30", "sh", "-c", "until [ -e ../faults/holding ]; do sleep 0.1; done")
         kill_the_update(stage, process)
         stage.clear_fault("hold")
+        stage.destroy()
+
+
+def test_pods_that_stand_by_free_their_gpus_once_the_update_is_killed():
+    """With 45 seconds for the five minutes."""
+    sooner = """
+from fabricbench.kinds import workload
+workload.UNATTENDED_LIMIT = 45
+from fabricbench.collect.kubernetes import deadline
+deadline._RENEWAL_SECONDS = 2
+"""
+    run = {"name": "health", "kind": "health", "pool": "g4"}
+    with Stage(rehearsed(config_of(pools={"g4": G4}, runs=[run])), previews=False) as stage:
+        stage.write(layout.HOME / "sitecustomize.py", sooner)
+        stage.set_fault("hang")
+        process = stage.start("sh", "-c", "PYTHONPATH=$HOME:$PYTHONPATH exec pulumi up --yes --skip-preview")
+        read_until(process, "round 1")
+        kill_the_update(stage, process)
+        (job,) = stage.objects("jobs")
+        assert job["spec"]["activeDeadlineSeconds"] > 45 and job["status"]["ready"] == 2
+        where = ("--namespace", job["metadata"]["namespace"], f"job/{job['metadata']['name']}")
+        stage.kubectl("wait", "--for=condition=Failed", "--timeout=120s", *where)
+        assert [pod for pod in stage.objects("pods") if "job-name" in pod["metadata"]["labels"]] == []
+        stage.clear_fault("hang")
+        stage.up()
+        assert (stage.latest().verdict, codes(stage.latest())[0]) == ("inconclusive", "job-expired")
         stage.destroy()
 
 

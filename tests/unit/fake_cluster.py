@@ -14,6 +14,8 @@ from fabricbench.collect.kubernetes.stream import ExecLostError, ExecOverdueErro
 
 EPOCH = 1_800_000_000
 LAUNCH_SECONDS = 60
+CLOCK_SKEW = 3600
+DECLARED_DEADLINE = 10**6
 DEAD_NIC = (
     b"E0101 00:00:00 1 fastrak_gpumem_manager.cc:1] INTERNAL: DXS client health check failed for the following NICs: \n"
     b"\t\tDXS: Destination: a; Source: b; GPU PCI addr: 0000:04:00.0; NIC PCI addr: 0000:06:00.0; ifname: eth3; \n"
@@ -33,6 +35,17 @@ class FakeClock(Clock):
 
     def at(self, seconds, happen):
         heapq.heappush(self._due, (seconds, next(self._order), happen))
+
+    def every(self, seconds, work):
+        stopped = []
+
+        def turn():
+            if not stopped:
+                work()
+                self.at(self.seconds + seconds, turn)
+
+        self.at(self.seconds + seconds, turn)
+        return lambda: stopped.append(True)
 
     def sleep(self, seconds):
         self.seconds += max(seconds, self._step)
@@ -57,7 +70,10 @@ class FakeCluster:
         # By node, for each of its probes in turn: arguments for `probe_log`, or the output itself. The last one stays.
         self.probes, self.probed = {}, []
         self.all_nodes, self._pods, self._calls = {}, {}, []
-        self._job = {"metadata": {"uid": "uid"}, "spec": {"activeDeadlineSeconds": 10**6}, "status": {"conditions": []}}
+        status = {"conditions": [], "startTime": datetime.fromtimestamp(self.time(), UTC).isoformat()}
+        self._job = {"metadata": {"uid": "uid"}, "spec": {"activeDeadlineSeconds": DECLARED_DEADLINE}, "status": status}
+        # Each deadline that the Job was given, and when.
+        self.deadlines = []
         for index in range(workload.nodes):
             self._set_pod(index, "Pending")
 
@@ -96,10 +112,15 @@ class FakeCluster:
     def holds_gpus(self):
         return any(pod["status"]["phase"] in ("Pending", "Running") for pod in self._pods.values())
 
+    def time(self):
+        return self.clock.time() + CLOCK_SKEW
+
     def job(self, name):
         return self._job
 
     def patch_job(self, name, patch):
+        self.deadlines.append((self.clock.now(), patch["spec"]["activeDeadlineSeconds"]))
+        self._job = {**self._job, "spec": self._job["spec"] | patch["spec"]}
         if patch["spec"]["activeDeadlineSeconds"] == 1:
             self.expire()
         return self._job
@@ -220,3 +241,5 @@ class FakeCluster:
                 "containerStatuses": [main] if node else [],
             },
         }
+        if phase == "Succeeded" and not self.holds_gpus:
+            self._job["status"]["conditions"] = [{"type": "Complete"}]

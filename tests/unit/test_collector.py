@@ -2,11 +2,12 @@
 
 from concurrent.futures import Future
 from functools import partial
+from itertools import pairwise
 from unittest.mock import Mock
 
 import pytest
 from conftest import codes, mega, settings_of
-from fake_cluster import LAUNCH_SECONDS, FakeClock, FakeCluster
+from fake_cluster import DECLARED_DEADLINE, LAUNCH_SECONDS, FakeClock, FakeCluster
 from transcripts import event
 
 from fabricbench.collect.collector import collect
@@ -307,3 +308,36 @@ def test_a_gpu_that_answers_with_an_error_fails_its_node(collected, machine, ans
     result = collected(cluster)
     said = [node.evidence[0] for node in result.nodes if node.verdict != "pass"]
     assert (said, "ecc-not-reported" in codes(result)) == ([f"{fault} (before the run)"] * bool(fault), not fault)
+
+
+SOAK = {"collectives": "all_reduce", "soak": "1h", "repeats": 6, "minBytes": "8G"}
+
+
+@pytest.mark.parametrize("run", [HEALTH_CHECK, {"kind": "gpu"}, SOAK])
+def test_the_deadline_of_pods_that_stand_by_is_never_reached_and_never_five_minutes_away(collected, run):
+    cluster = cluster_for({"nodes": 4, "capacity": "flexStart"}, run)
+    cluster.clock.at(HOUR, partial(cluster.deliver, range(4)))
+    assert collected(cluster).verdict == "pass"
+    *renewals, (ended, put_back) = cluster.deadlines
+    assert ended > HOUR and renewals[0][0] == 0 and put_back == DECLARED_DEADLINE
+    # A pod gets ten seconds to end.
+    assert all(deadline + 10 - given < 5 * MINUTE for given, deadline in renewals)
+    assert all(deadline - next_one > 4 * MINUTE for (_, deadline), (next_one, _) in pairwise(cluster.deadlines))
+    cluster.clock.sleep(HOUR)
+    assert cluster.deadlines[-1] == (ended, put_back)
+
+
+def test_a_renewal_that_is_refused_does_not_stop_the_next(collected):
+    cluster = cluster_for({"nodes": 2}, SOAK)
+    cluster.deliver(range(2))
+    refuse = Mock(side_effect=RefusedError(403, "forbidden"))
+    cluster.clock.at(MINUTE, partial(setattr, cluster, "patch_job", refuse))
+    cluster.clock.at(3 * MINUTE, partial(delattr, cluster, "patch_job"))
+    assert collected(cluster).verdict == "pass" and refuse.called
+    assert max(later - earlier for (earlier, _), (later, _) in pairwise(cluster.deadlines)) < 3 * MINUTE
+
+
+def test_the_deadline_of_a_job_that_starts_by_itself_is_left_alone(collected):
+    cluster = cluster_for()
+    cluster.deliver(range(2))
+    assert collected(cluster).verdict == "pass" and cluster.deadlines == []

@@ -34,6 +34,9 @@ class Api:
         # The launches of a round, and the probes of a pass, must all run at once.
         self._long_calls = ThreadPoolExecutor(MAX_NODES)
 
+    def time(self) -> float:
+        return self._connection.server_time()
+
     def job(self, name: str) -> Object:
         return self._connection.get(f"{self._jobs}/{name}")
 

@@ -83,6 +83,8 @@ class DirectedJob:
         self._halted = False
 
     def gather(self) -> Turnout:
+        self._job.refresh()
+        self._job.deadline.keep_ahead(self._job.workload.longest_life)
         present = gather_available(self._job, self._required)
         self._pods = present.ready
         return turnout_of(self._job, present)

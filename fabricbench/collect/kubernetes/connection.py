@@ -7,6 +7,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Iterator
+from email.utils import parsedate_to_datetime
 from functools import partial
 from http import HTTPStatus
 from typing import Any
@@ -72,6 +73,12 @@ class Connection:
     def lines(self, path: str, query: dict[str, Any], seconds: float) -> Iterator[bytes]:
         """An answer as it comes. Only its start is tried again, for that long."""
         yield from self.persist(partial(self._send, "GET", path, None, query, ""), seconds)
+
+    def server_time(self) -> float:
+        """Since the epoch, to the second."""
+        response = self.persist(partial(self._send, "GET", "/version", None, {}, ""), self._patience)
+        response.drain_conn()
+        return parsedate_to_datetime(response.headers["Date"]).timestamp()
 
     def ask(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Object:
         """Calls one of the client's typed methods, as older copies of `stacks/` do. The answer stays plain JSON."""

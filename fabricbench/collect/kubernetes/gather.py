@@ -81,7 +81,6 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
     began, capacity_at = job.clock.now(), None
     arrived: dict[str, float] = {}
     took: dict[str, float] = {}
-    job.refresh()
     while True:
         if job.queue_gave_up:
             raise causes.queue_gave_up(job)

@@ -8,6 +8,7 @@ from http import HTTPStatus
 from fabricbench.collect.clock import Clock, Progress, stop_if_asked
 from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.connection import RefusedError
+from fabricbench.collect.kubernetes.deadline import Deadline
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition
 from fabricbench.collect.kubernetes.sidecars import Sidecars
 from fabricbench.collect.store import Store
@@ -19,14 +20,13 @@ from fabricbench.runner.plan import Order
 _QUICK_EXEC_SECONDS = 90
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.2, 10.0
 _RELEASE_SECONDS = 60
-_EXPIRY_SECONDS = 10
-_JOB_IS_DECIDED = ("FailureTarget", "Failed", "SuccessCriteriaMet", "Complete")
 
 
 class Job:
     def __init__(self, api: Api, name: str, workload: Workload, store: Store, clock: Clock) -> None:
         self.api, self.name, self.workload, self.store, self.clock = api, name, workload, store, clock
         self.progress = Progress(workload.run.name, clock)
+        self.deadline = Deadline(api, name, clock)
         self.pods: dict[int, Pod] = {}
         # Pods that were on a node once and have since been deleted, as last seen.
         self.vanished: dict[int, Pod] = {}
@@ -67,6 +67,8 @@ class Job:
         """Kubernetes then deletes every pod, which is no fault of their nodes."""
         if condition(self.read(), "FailureTarget").get("reason") == "DeadlineExceeded":
             message = f"Kubernetes ended the Job {self.name} at its deadline, before it was collected."
+            if self.workload.is_directed:
+                message += " Pods that stand by get five minutes without their collector."
             raise HaltError("job-expired", message, "Run it again, and keep the update running.")
 
     def read(self) -> Object:
@@ -125,25 +127,16 @@ class Job:
     def end(self) -> None:
         """Frees the GPUs, and waits until they are free so that the next run finds them so."""
         self._ending = True
+        self.deadline.stop_renewing()
         with contextlib.suppress(RefusedError):
-            spec = self.api.job(self.name)["spec"]
-            if spec.get("suspend"):
+            if self.api.job(self.name)["spec"].get("suspend"):
                 # A suspended Job has no deadline, and its queue could still buy it nodes.
                 self.api.delete_job(self.name)
-            elif any(not pod.over for pod in self.pods.values()) or not self.pods:
-                self._expire(spec.get("activeDeadlineSeconds"))
+            else:
+                if any(not pod.over for pod in self.pods.values()) or not self.pods:
+                    self.deadline.expire()
+                self.deadline.put_back()
         self.wait_until_over(_RELEASE_SECONDS)
-
-    def _expire(self, deadline: int | None) -> None:
-        """Ends the Job by its deadline, and then puts that back, so that a refresh finds no drift."""
-        job = self.api.patch_job(self.name, {"spec": {"activeDeadlineSeconds": 1}})
-        limit = self.clock.now() + _EXPIRY_SECONDS
-        while not any(condition(job, name) for name in _JOB_IS_DECIDED):
-            if self.clock.now() > limit:
-                return
-            self.clock.sleep(_SHORTEST_PAUSE)
-            job = self.api.job(self.name)
-        self.api.patch_job(self.name, {"spec": {"activeDeadlineSeconds": deadline}})
 
     def wait_until_over(self, seconds: float) -> None:
         deadline = self.clock.now() + seconds
