@@ -112,6 +112,7 @@ CAUSES = {
     "slurm": "did not join one MPI job",
     "slurm-over-ssh": "Could not resolve hostname [secret]",
 }
+TOLERATION = {"key": "team", "operator": "Equal", "value": "ml", "effect": "NoSchedule"}
 NAMES = {
     **{"name": "bench", "bucket": {"name": "kept"}, "imagePullSecrets": [{"name": "mirror"}]},
     "network": {"vpc": "corp", "hostProject": "host", "subnet": "gke"},
@@ -126,7 +127,7 @@ NAMES = {
             "collective": "all_gather",
             "minBusbw": 5,
         },
-        {"name": "nccl", "pool": "g4", "collectives": [{"name": "all_reduce"}]},
+        {"name": "nccl", "pool": "g4", "collectives": [{"name": "all_reduce"}], "tolerations": [TOLERATION]},
         {"name": "osu", "kind": "osu", "pool": "g4", "benchmark": "osu_bw", "variants": [{"name": "own"}]},
         {"name": "ucc", "kind": "ucc", "pool": "g4", "datatype": "int8", "op": "sum", "memory": "host"},
     ],

@@ -108,6 +108,8 @@ class CommonSettings(RunOptions, total=False):
     """Run the pods privileged, as some InfiniBand clusters need."""
     resources: Mapping[str, int]
     """Further extended resources for each pod, such as an RDMA device."""
+    tolerations: Sequence[Mapping[str, str]]
+    """For taints of your own, as in a pod's spec: `key`, `operator`, `value` and `effect`. That of GPUs needs none."""
     user: pulumi.Input[str]
     """Who ran it, recorded in the result."""
     version: pulumi.Input[str]

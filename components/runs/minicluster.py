@@ -64,7 +64,7 @@ def _spec(attempt: Attempt, around: Surroundings) -> dict[str, Any]:
             "serviceAccountName": SERVICE_ACCOUNT,
             "annotations": pod.annotations(workload, around),
             "nodeSelector": pod.node_selector(attempt),
-            "tolerations": [{"key": key, "operator": "Exists"} for key in pod.tolerated(workload)],
+            "tolerations": [each.arguments() for each in workload.tolerations],
         },
     }
     if not workload.interactive:

@@ -16,7 +16,7 @@ from pulumi_kubernetes.core.v1 import (
 )
 
 from fabricbench.hardware.fabrics.transport import DRIVER_DIR_ON_HOST, LIBRARY_DIR, Sidecar
-from fabricbench.hardware.labels import GPU, HOSTNAME_LABEL, POOL_LABEL, QUEUED_LABEL
+from fabricbench.hardware.labels import GPU, HOSTNAME_LABEL, POOL_LABEL
 from fabricbench.hardware.machines import version_needed
 from fabricbench.kinds.workload import Workload
 from fabricbench.runner.plan import (
@@ -61,13 +61,6 @@ def node_selector(attempt: Attempt) -> dict[str, str]:
     if all(pool.flex_start for pool in pools):
         selector["cloud.google.com/gke-flex-start"] = "true"
     return selector
-
-
-def tolerated(workload: Workload) -> list[str]:
-    taints = [GPU]
-    if workload.queued:
-        taints.append(QUEUED_LABEL)
-    return [*taints, *(check.key for check in workload.tolerated_checks)]
 
 
 def limits(workload: Workload) -> dict[str, str]:
@@ -118,7 +111,7 @@ class PodBuilder:
             "image_pull_secrets": references(self._around.pull_secret_names),
             "node_selector": node_selector(self._attempt),
             "affinity": affinity(self._attempt.nodes),
-            "tolerations": [{"key": key, "operator": "Exists"} for key in tolerated(workload)],
+            "tolerations": [each.arguments() for each in workload.tolerations],
             "termination_grace_period_seconds": 10,
             "init_containers": steps,
             "containers": [self._main()],

@@ -9,7 +9,9 @@ from fabricbench.kinds.workload import Workload
 from fabricbench.schema.problem import Problem
 from fabricbench.units import count, format_duration
 
-_ONLY_KUBERNETES = frozenset({"pool", "setup", "privileged", "resources", "only_healthy_nodes", "start_timeout"})
+_ONLY_KUBERNETES = frozenset(
+    {"pool", "setup", "privileged", "resources", "tolerations", "only_healthy_nodes", "start_timeout"}
+)
 
 
 def workload_problems(workload: Workload) -> Iterator[Problem]:

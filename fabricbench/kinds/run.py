@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import AliasChoices, Field
 
 from fabricbench.hardware.pools import MAX_NODES
+from fabricbench.hardware.taints import Toleration
 from fabricbench.schema.fields import (
     CommaList,
     Directory,
@@ -46,6 +47,8 @@ class BaseRun(Section):
     """Run the pods privileged, as some InfiniBand clusters need."""
     resources: dict[LabelKey, Number] = Field(default_factory=dict)
     """Further extended resources for each pod, such as an RDMA device."""
+    tolerations: tuple[Toleration, ...] = ()
+    """For taints of your own, as in a pod's spec: `key`, `operator`, `value` and `effect`. That of GPUs needs none."""
     only_healthy_nodes: bool = False
     """Use only the nodes that passed every earlier GPU check and health check of this pool."""
     start_timeout: Duration = 20 * MINUTE

@@ -9,9 +9,10 @@ from typing import Any, ClassVar, Self, cast
 from fabricbench.hardware.fabrics.tcp import TCP
 from fabricbench.hardware.fabrics.transport import LIBRARY_DIR, Transport
 from fabricbench.hardware.images import PYTHON
-from fabricbench.hardware.labels import HEALTH_CHECK, Check, Requirement, in_pools, passed_all
+from fabricbench.hardware.labels import GPU, HEALTH_CHECK, QUEUED_LABEL, Check, Requirement, in_pools, passed_all
 from fabricbench.hardware.machines import Machine, unlisted
 from fabricbench.hardware.pools import Pool
+from fabricbench.hardware.taints import Toleration
 from fabricbench.kinds.backend import Backend
 from fabricbench.kinds.run import BaseRun
 from fabricbench.kinds.target import Target
@@ -121,6 +122,11 @@ class Workload(Section):
     def tolerated_checks(self) -> tuple[Check, ...]:
         """The kinds of check whose taints its pods tolerate."""
         return ()
+
+    @property
+    def tolerations(self) -> list[Toleration]:
+        keys = [GPU, *([QUEUED_LABEL] if self.queued else []), *(check.key for check in self.tolerated_checks)]
+        return [*(Toleration(key=key, operator="Exists") for key in keys), *self.run.tolerations]
 
     # Its time limits, in seconds.
 

@@ -79,6 +79,8 @@ _NAMES = {
     "network.vpc": _WORD,
     "runs.name": _WORD,
     "runs.onlyNodes": _WORD,
+    "runs.tolerations.key": _WORD,
+    "runs.tolerations.value": _WORD,
     "runs.variants.name": _WORD,
 }
 

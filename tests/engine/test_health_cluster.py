@@ -79,11 +79,15 @@ def test_a_busy_node_and_one_that_never_starts_hold_nobody_up():
         assert [label for label, _ in marks(stage)] == [None, "pass", "pass", None]
 
 
-def test_the_check_outlives_its_first_node():
-    with Stage(config(), previews=False) as stage:
+def test_the_check_outlives_its_first_node_and_goes_only_where_it_tolerates_the_taints():
+    with Stage(config(tolerations=[{"key": "team", "value": "ours"}]), previews=False) as stage:
+        for node, team in (("gke-ultra-2", "ours"), ("gke-ultra-3", "theirs")):
+            stage.kubectl("wait", "--for=create", f"node/{node}")
+            stage.kubectl("taint", "node", node, f"team={team}:NoSchedule")
         stage.set_fault("hang", "gke-ultra-0")
         process = stage.start_up()
         read_until(process, "round 1")
         stage.set_fault("dead", "gke-ultra-0")
         process.communicate()
-        assert states(stage) == [("inconclusive", "lost"), *[("pass", "tested")] * 3]
+        assert states(stage) == [("inconclusive", "lost"), *[("pass", "tested")] * 2, ("inconclusive", "never-started")]
+        assert "the taint team=theirs:NoSchedule" in stage.latest().nodes[3].evidence[0]

@@ -85,6 +85,9 @@ class FakeCluster:
             self.all_nodes[f"node-{index}"] = {"metadata": metadata, "spec": {}}
             self._set_pod(index, "Running" if starts else "Pending", f"node-{index}")
 
+    def unschedule(self, index):
+        self._set_pod(index, "Pending")
+
     def lose(self, index):
         del self._pods[index], self.all_nodes[f"node-{index}"]
         for hosts, call in self._calls:

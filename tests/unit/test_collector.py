@@ -341,3 +341,39 @@ def test_the_deadline_of_a_job_that_starts_by_itself_is_left_alone(collected):
     cluster = cluster_for()
     cluster.deliver(range(2))
     assert collected(cluster).verdict == "pass" and cluster.deadlines == []
+
+
+TEAM = {"key": "team", "value": "ml", "effect": "NoSchedule"}
+NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
+
+
+def with_a_tainted_node(run, taint, age):
+    cluster = cluster_for({"nodes": 4}, run)
+    cluster.deliver(range(4))
+    cluster.all_nodes["node-3"]["spec"]["taints"] = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}, taint]
+    cluster.unschedule(3)
+    cluster.clock.sleep(age)
+    return cluster
+
+
+def test_a_benchmark_that_lacks_a_node_names_its_taint(collected):
+    result = collected(with_a_tainted_node({}, TEAM, age=0))
+    assert (result.verdict, codes(result)[0]) == ("inconclusive", "no-capacity")
+    assert result.findings[0].message.endswith(". The taint team=ml:NoSchedule keeps its pods off 1 node.")
+
+
+@pytest.mark.parametrize(("taint", "age"), [(TEAM, HOUR), (TEAM, 0), (NOT_READY, HOUR)])
+def test_a_check_names_the_taint_that_kept_it_off_a_node(collected, taint, age):
+    result = collected(with_a_tainted_node(HEALTH_CHECK, taint, age))
+    assert not_passed(result) == {"node-3": ("inconclusive", "never-started")}
+    (said,) = result.nodes[3].evidence
+    assert f"the taint {taint['key']}" in said and ("tolerations" in said) == (taint is TEAM)
+
+
+@pytest.mark.parametrize(
+    ("taint", "age", "verdict"), [(TEAM, HOUR, "inconclusive"), (TEAM, 0, "pass"), (NOT_READY, HOUR, "pass")]
+)
+def test_a_check_waits_only_for_a_taint_that_may_come_off_by_itself(collected, taint, age, verdict):
+    cluster = with_a_tainted_node(HEALTH_CHECK, taint, age)
+    cluster.clock.at(age + MINUTE, partial(cluster.deliver, [3]))
+    assert collected(cluster).verdict == verdict

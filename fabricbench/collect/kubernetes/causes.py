@@ -2,16 +2,19 @@
 
 import contextlib
 import re
+from collections import Counter
 
 from fabricbench.collect.kubernetes.job import Job
 from fabricbench.collect.kubernetes.pods import Pod, condition
+from fabricbench.hardware.labels import in_pools
 from fabricbench.kinds.backend import HaltError
 from fabricbench.results.judge import runner_finding
 from fabricbench.results.model import Finding
 from fabricbench.results.parse import parse_bytes
 from fabricbench.results.signatures import signature_of
-from fabricbench.units import format_duration
+from fabricbench.units import count, format_duration
 
+_MOST_TAINTS = 3
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 _WILL_NOT_MEND = re.compile(r"not found|denied|unauthorized|Forbidden|invalid reference|is not present")
 
@@ -33,7 +36,17 @@ def no_capacity(job: Job, have: int, wanted: int, waited: float) -> HaltError:
         return HaltError("no-pods", "Kubernetes created no pod for the run.", "Read the event.", evidence=last)
     refusals = (condition(pod.raw, "PodScheduled").get("message") for pod in job.pods.values())
     next_step = "Check that the pool has its nodes and that they are free, or raise capacityWait."
+    for taint, nodes in _nodes_by_taint(job).items():
+        progress += f" The taint {taint} keeps its pods off {count(nodes, 'node')}."
+        next_step = "If the run may use those nodes, add the taint to its tolerations. A check lifts its own on a pass."
     return HaltError("no-capacity", progress, next_step, evidence=next(filter(None, refusals), last))
+
+
+def _nodes_by_taint(job: Job) -> dict[str, int]:
+    """The scheduler does not always say which taint it means."""
+    taken = {pod.node for pod in job.pods.values()}
+    empty = (node for name, node in job.nodes(in_pools(job.workload.target.pools)).items() if name not in taken)
+    return dict(Counter(taint for node in empty for taint in job.taints_in_the_way(node)).most_common(_MOST_TAINTS))
 
 
 def queue_gave_up(job: Job) -> HaltError:

@@ -9,10 +9,13 @@ from fabricbench.collect.kubernetes.job import Job
 from fabricbench.collect.kubernetes.marks import is_tainted, passed_at
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition
 from fabricbench.hardware.labels import CHECKS, GPU, Requirement, in_pools, satisfies
-from fabricbench.units import format_duration
+from fabricbench.units import MINUTE, format_duration
 
 # The scheduler gets this long to place a pod before we ask what else is on the node.
 _SETTLE_SECONDS = 3
+# These taints may come off by themselves: Kubernetes' own, and any on a node that is still starting.
+_CONDITION_TAINTS = "node.kubernetes.io/"
+_STARTUP_TAINT_SECONDS = 10 * MINUTE
 
 
 def gather_all(job: Job) -> float:
@@ -172,7 +175,7 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
             continue
         if not pod and name in busy:
             hopeless[name] = ("busy", f"its GPUs are held by {busy[name]}")
-        elif not pod and (why := _unschedulable(node)):
+        elif not pod and (why := _unschedulable(job, node, give_up)):
             hopeless[name] = ("never-started", why)
         elif not give_up:
             return False
@@ -188,11 +191,17 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
     return True
 
 
-def _unschedulable(node: Object) -> str | None:
+def _unschedulable(job: Job, node: Object, give_up: bool) -> str | None:
     if node["spec"].get("unschedulable"):
         return "it is cordoned"
     if condition(node, "Ready").get("status") == "Unknown":
         return "its kubelet does not answer"
+    taints = job.taints_in_the_way(node)
+    own = [taint for taint in taints if not taint.startswith(_CONDITION_TAINTS)]
+    if own and (give_up or job.clock.time() - _created_at(node) > _STARTUP_TAINT_SECONDS):
+        return f"it has the taint {', '.join(own)}. To use it, add that to the run's tolerations"
+    if taints and give_up:
+        return f"it has the taint {', '.join(taints)}"
     return None
 
 

@@ -13,6 +13,7 @@ from fabricbench.collect.kubernetes.pods import Object, Pod, condition
 from fabricbench.collect.kubernetes.sidecars import Sidecars
 from fabricbench.collect.store import Store
 from fabricbench.hardware.labels import Requirement, satisfies
+from fabricbench.hardware.taints import in_the_way
 from fabricbench.kinds.backend import HaltError
 from fabricbench.kinds.workload import Workload
 from fabricbench.runner.plan import Order
@@ -97,6 +98,9 @@ class Job:
     def nodes(self, required: list[Requirement]) -> dict[str, Object]:
         listed = self.api.nodes(f"{required[0]['key']} in ({','.join(required[0]['values'])})")
         return {node["metadata"]["name"]: node for node in listed if satisfies(node["metadata"]["labels"], required)}
+
+    def taints_in_the_way(self, node: Object) -> list[str]:
+        return in_the_way(node["spec"].get("taints", ()), self.workload.tolerations)
 
     def events(self) -> list[str]:
         """What Kubernetes has said about this Job and its pods, oldest first."""
