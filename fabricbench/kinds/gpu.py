@@ -193,5 +193,7 @@ class Gpu(NodeCheck):
 
 
 def _with_gpus(hosts: list[Host], probed: list[Host]) -> list[Host]:
-    gpus = {host.name: host.gpus for host in probed}
-    return [host.model_copy(update={"gpus": gpus.get(host.name, [])}) for host in hosts]
+    """Slurm gives no boot id, so there it comes from the probe too."""
+    found = {host.name: host for host in probed}
+    pairs = ((host, found.get(host.name, Host(name=host.name))) for host in hosts)
+    return [host.model_copy(update={"gpus": own.gpus, "boot_id": host.boot_id or own.boot_id}) for host, own in pairs]

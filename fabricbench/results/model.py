@@ -100,6 +100,8 @@ class Host(Record):
     rack: str = ""
     physical_host: str = ""
     kubelet_version: str = ""
+    # The kernel's, which is new after each reboot.
+    boot_id: str = Field("", exclude_if=lambda value: not value)
     gpus: list[Gpu] = Field(default_factory=list)
 
 

@@ -16,7 +16,7 @@ def condition(thing: Object, name: str) -> Object:
 
 
 def host_of(node: Object) -> Host:
-    labels = node["metadata"].get("labels", {})
+    labels, system = node["metadata"].get("labels", {}), node.get("status", {}).get("nodeInfo", {})
     return Host(
         name=node["metadata"]["name"],
         pool=labels.get(POOL_LABEL, ""),
@@ -25,7 +25,8 @@ def host_of(node: Object) -> Host:
         block=labels.get(f"{_TOPOLOGY}-block") or labels.get("topology.gke.io/cluster", ""),
         rack=labels.get(f"{_TOPOLOGY}-subblock") or labels.get("topology.gke.io/rack", ""),
         physical_host=labels.get(f"{_TOPOLOGY}-host", ""),
-        kubelet_version=node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""),
+        kubelet_version=system.get("kubeletVersion", ""),
+        boot_id=system.get("bootID", ""),
     )
 
 

@@ -57,6 +57,7 @@ class Pass(Record):
 
     node: str
     time: float = 0
+    boot_id: str = ""
     versions: dict[str, str] = Field(default_factory=dict)
     devices: list[Device] = Field(default_factory=list)
     outcomes: list[Outcome] = Field(default_factory=list)
@@ -105,7 +106,7 @@ def read_passes(lines: Iterable[str], name: str) -> list[Pass]:
         try:
             # A node whose first line was lost must not drop out of the result.
             if kind == "probe" or node not in open_passes:
-                passes.append(Pass(node=node, time=event["time"]))
+                passes.append(Pass(node=node, time=event["time"], boot_id=event.get("boot_id", "")))
                 open_passes[node] = (passes[-1], [])
             if kind != "probe":
                 _take(*open_passes[node], kind, event)

@@ -37,7 +37,7 @@ def judge_passes(passes: Sequence[Pass], expected: Expected, xids: Mapping[str, 
         findings=[*findings_of(cases), *findings],
         nodes=[case.node() for case in cases],
         gpu_tests=[test for case in cases for test in case.gpu_tests()],
-        hosts=[Host(name=case.name, gpus=case.gpus) for case in cases],
+        hosts=[Host(name=case.name, boot_id=case.latest.boot_id, gpus=case.gpus) for case in cases],
         cpu_figures=any(device.model == _CPU_STAND_IN for each in passes for device in each.devices),
         context={"versions": _versions(cases), **_times(passes)},
     ).settle()

@@ -45,7 +45,7 @@ class Pass:
         self._answers: dict[str, dict[int, Answer]] = {}
 
     def run(self) -> None:
-        self._transcript.event("probe", node=self._node)
+        self._transcript.event("probe", node=self._node, boot_id=state.boot_id())
         self._read_state("before")
         self._deadline = time.monotonic() + self._seconds + _CHECKS_SECONDS
         try:

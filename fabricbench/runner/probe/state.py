@@ -68,6 +68,7 @@ _NIC_COUNTERS = (
     "hw_counters/local_ack_timeout_err",
 )
 _UPTIME = Path("/proc/uptime")
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _MOST_KERNEL_LINES = 32
 _MOST_COUNTERS_OF_A_GPU = 12
 _MOST_CHARACTERS = 8000
@@ -193,6 +194,10 @@ def _nics() -> Answer:
     if not lines:
         return "", f"no port is visible under {_NICS}"
     return "\n".join([_uptime(), *lines]), ""
+
+
+def boot_id() -> str:
+    return _content(_BOOT_ID)
 
 
 def _uptime() -> str:
