@@ -100,7 +100,12 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--baseline", metavar="FILE", help="fail on a regression from this result or log")
     for form in ("html", "markdown", "csv", "junit"):
         sub.add_argument(f"--{form}", metavar="OUT", help=f"also write {form} to this file, or - for stdout")
+    sub.add_argument("--metrics", metavar="OUT", help="also write Prometheus metrics to this file, or - for stdout")
     sub.add_argument("--bundle", metavar="OUT.zip", help="also pack each rejected node's evidence, for a support case")
+
+    sub = command(history, stack=False, as_json=True)
+    sub.add_argument("paths", nargs="+", metavar="PATH", help="a folder of results, one result, or gs://BUCKET/STACK")
+    sub.add_argument("--html", metavar="OUT", help="also write a page with plots to this file, or - for stdout")
 
     sub = command(probe, stack=False, as_json=False)
     add_options(sub)
@@ -164,7 +169,8 @@ def report(arguments: argparse.Namespace) -> int:
     machine = MACHINES.get((arguments.machine or "").strip().lower())
     if arguments.machine is not None and not machine:
         raise BadInputError(f"--machine {arguments.machine}: not known. {suggest(arguments.machine, MACHINES)}")
-    options = {key: getattr(arguments, key) for key in ("baseline", "html", "markdown", "csv", "junit", "bundle")}
+    files = ("baseline", "html", "markdown", "csv", "junit", "metrics", "bundle")
+    options = {key: getattr(arguments, key) for key in files}
     # In a script, an unset variable must not drop a check or a report in silence.
     if empty := [f"--{key}" for key, value in options.items() if value == ""]:
         raise BadInputError(f"{empty[0]} is empty. Name a file, or leave the option out.")
@@ -175,6 +181,16 @@ def report(arguments: argparse.Namespace) -> int:
     result = naming_inputs(result, arguments.files, ["--machine", machine.name] if machine else [])
     write_reports(result, targets, arguments.files)
     return PASS if result.verdict == "pass" else NOT_PASSED
+
+
+def history(arguments: argparse.Namespace) -> int:
+    """Saved results over time, by physical host and GPU serial number."""
+    # Reading makes millions of objects and no cycles.
+    gc.set_threshold(100_000)
+    from fabricbench.cli.history import show_history
+
+    show_history(arguments.paths, arguments.json, arguments.html)
+    return PASS
 
 
 def probe(arguments: argparse.Namespace) -> int:

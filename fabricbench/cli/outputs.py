@@ -1,4 +1,4 @@
-"""Where `fabricbench report` writes: never over an input, and never two reports to one file."""
+"""Where `fabricbench report` and `history` write: never over an input, and never two reports to one file."""
 
 import contextlib
 import os
@@ -56,6 +56,14 @@ def write_reports(result: Result, targets: dict[str, str], sources: list[str]) -
         from fabricbench.report.bundle import bundle_of
 
         files["bundle"], notes = bundle_of(result, sources)
+    write_files(files, targets)
+    print(shown, end="", flush=True)
+    for note in notes:
+        print(printable(f"{targets['bundle']}: {note}"), file=sys.stderr)
+
+
+def write_files(files: dict[str, bytes], targets: dict[str, str]) -> None:
+    """All of them, or none. Both are by form."""
     try:
         with contextlib.ExitStack() as stack:
             steps = {}
@@ -65,9 +73,6 @@ def write_reports(result: Result, targets: dict[str, str], sources: list[str]) -
                 steps[form]()
     except OSError as error:
         raise _unwritable(form, targets[form], error) from None
-    print(shown, end="", flush=True)
-    for note in notes:
-        print(printable(f"{targets['bundle']}: {note}"), file=sys.stderr)
 
 
 def rendered(result: Result, form: str) -> str:
@@ -75,6 +80,10 @@ def rendered(result: Result, form: str) -> str:
         from fabricbench.report.html import to_html
 
         return to_html(result)
+    if form == "metrics":
+        from fabricbench.report.metrics import to_metrics
+
+        return to_metrics(result)
     return {"json": _to_json, "markdown": to_markdown, "csv": to_csv, "junit": to_junit}[form](result)
 
 

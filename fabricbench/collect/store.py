@@ -91,7 +91,7 @@ class Store:
         names = [name for name in self._files if name not in self._already_sent]
         first = [name for name in (RESULT_FILE, _PAGE) if name in names]
         try:
-            bucket = _bucket(self._project, self._bucket)
+            bucket = open_bucket(self._project, self._bucket)
         except Exception as error:
             failures = dict.fromkeys(names, error)
         else:
@@ -162,7 +162,7 @@ class Store:
         return {name: error for name, each in sent.items() if isinstance(error := each.exception(), Exception)}
 
 
-def _bucket(project: str | None, name: str) -> Any:
+def open_bucket(project: str | None, name: str) -> Any:
     from google.cloud import storage
 
     return storage.Client(project or "", _credentials()).bucket(name)

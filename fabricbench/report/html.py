@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from fabricbench.report import fleet, grids, nodes
 from fabricbench.report.node_map import racks_of
@@ -14,16 +14,21 @@ from fabricbench.results.model import Result
 _MAX_FINDINGS = 500
 
 
-def to_html(result: Result) -> str:
-    result = naming_folders(result)
+def template(file: Path) -> Template:
+    """It may include the files of this folder, such as the style sheet."""
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
+        loader=FileSystemLoader([file.parent, Path(__file__).parent]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("page.html").render(
+    return environment.get_template(file.name)
+
+
+def to_html(result: Result) -> str:
+    result = naming_folders(result)
+    return template(Path(__file__).with_name("page.html")).render(
         result=result,
         headline=nodes.headline(result),
         reason=grids.reason(result),

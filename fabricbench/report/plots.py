@@ -20,8 +20,8 @@ from fabricbench.results.model import Pair, Result
 from fabricbench.results.series import Metric, Series
 from fabricbench.units import count, format_size
 
-_GOOD, _BAD, _QUIET = "#1a7f5a", "#c4321f", "#6b7280"
-_STYLE = {
+GOOD, BAD, QUIET = "#1a7f5a", "#c4321f", "#6b7280"
+STYLE = {
     # Text stays text: searchable, small, and never read as mathematics.
     "svg.fonttype": "none",
     "svg.hashsalt": "fabricbench",
@@ -45,7 +45,7 @@ _HIGHEST_SHARE = 2
 
 def plots(result: Result) -> list[tuple[str, str]]:
     """Titles and their SVG."""
-    with matplotlib.rc_context(_STYLE):  # type: ignore[arg-type]
+    with matplotlib.rc_context(STYLE):  # type: ignore[arg-type]
         figures = list(_figures(result))
         _share_y_axes([axes for _, figure in figures for axes in figure.axes])
         return [(title, _svg(figure, result)) for title, figure in figures]
@@ -141,7 +141,7 @@ def _curve(axes: Axes, series: Series, metric: Metric, label: str, **style: str)
 
 def _references(axes: Axes, group: list[Series]) -> None:
     for floor in sorted({series.first.floor for series in group if series.first.floor}):
-        axes.axhline(floor, color=_BAD, linestyle="--", linewidth=1, label=f"floor, {floor:g} GB/s")
+        axes.axhline(floor, color=BAD, linestyle="--", linewidth=1, label=f"floor, {floor:g} GB/s")
     for table in (series.first for series in group):
         machine = MACHINES.get(table.machine)
         if machine and machine.published and (table.benchmark, table.mask, table.ranks) == ("all_gather", 0, 16):
@@ -157,12 +157,12 @@ def _gpus(checks: dict[Like, list[Speed]]) -> Figure:
         usual = median(each.value for each in speeds) or 1
         shares = [min(each.value / usual, _HIGHEST_SHARE) for each in speeds]
         places = range(1, len(shares) + 1)
-        axes.plot(places, shares, color=_GOOD, marker="." if len(shares) <= 64 else "", label="GPUs")
+        axes.plot(places, shares, color=GOOD, marker="." if len(shares) <= 64 else "", label="GPUs")
         under = [index for index, each in enumerate(speeds) if each.value < (each.bar or 0)][:_MAX_POINTS]
-        axes.plot([places[i] for i in under], [shares[i] for i in under], "x", color=_BAD, label="under the bar")
+        axes.plot([places[i] for i in under], [shares[i] for i in under], "x", color=BAD, label="under the bar")
         if bars := [each.bar for each in speeds if each.bar]:
             bar = min(median(bars) / usual, _HIGHEST_SHARE)
-            axes.axhline(bar, color=_QUIET, linestyle="--", linewidth=1, label="bar")
+            axes.axhline(bar, color=QUIET, linestyle="--", linewidth=1, label="bar")
         axes.set(xlabel=printable(like.check), xticks=[1, len(shares)])
     panels[0].set(ylabel="share of the median", ylim=(0, 1.05 * panels[0].get_ylim()[1]))
     panels[0].yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -174,13 +174,13 @@ def _pairs(pairs: list[Pair], floor: float | None) -> Figure:
     """Each pair is a dot on its round, so a thousand nodes show as a bar with the bad pairs beneath it."""
     figure = Figure(figsize=(10, 3), layout="constrained")
     axes = figure.subplots()
-    for good, colour, marker in ((True, _GOOD, "o"), (False, _BAD, "x")):
+    for good, colour, marker in ((True, GOOD, "o"), (False, BAD, "x")):
         chosen = [pair for pair in pairs if (pair.outcome == "good") == good]
         rounds, speeds = [pair.round for pair in chosen], [pair.busbw or 0 for pair in chosen]
         style = {"color": colour, "marker": marker, "alpha": 0.5 if good else 1, "label": "good" if good else "bad"}
         axes.scatter(rounds, speeds, s=36, clip_on=False, zorder=3, **style)  # type: ignore[arg-type]
     if floor:
-        axes.axhline(floor, color=_QUIET, linestyle="--", linewidth=1, label=f"pass mark, {floor:.4g} GB/s")
+        axes.axhline(floor, color=QUIET, linestyle="--", linewidth=1, label=f"pass mark, {floor:.4g} GB/s")
     sizes = Counter(pair.round for pair in pairs)
     axes.set(xlabel="round", ylabel=_LABELS["busbw"], xlim=(min(sizes) - 0.5, max(sizes) + 0.5))
     axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
@@ -194,7 +194,11 @@ def _pairs(pairs: list[Pair], floor: float | None) -> Figure:
 
 def _svg(figure: Figure, result: Result) -> str:
     if result.cpu_figures:
-        figure.text(0.995, 0.98, "CPU figures", ha="right", va="top", color=_QUIET)
+        figure.text(0.995, 0.98, "CPU figures", ha="right", va="top", color=QUIET)
+    return svg_of(figure)
+
+
+def svg_of(figure: Figure) -> str:
     output = io.StringIO()
     figure.savefig(output, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return output.getvalue()[output.getvalue().index("<svg") :]

@@ -49,10 +49,10 @@ def rejection_lines(rejection: Rejection, most_defects: int) -> list[str]:
 
 
 def fault_lines(rejection: Rejection, most_defects: int) -> list[str]:
-    lines = [f"Rejected: {rejection.node.name}", *_field("Host", rejection.physical_host, rejection.whereabouts)]
+    lines = [f"Rejected: {rejection.node.name}", *field_lines("Host", rejection.physical_host, rejection.whereabouts)]
     for defect in rejection.worst_defects(most_defects):
-        lines += _field("Fault", ": ".join(filter(None, (defect.place, defect.measure))), defect.message)
-    return lines + _field("Action", rejection.action)
+        lines += field_lines("Fault", ": ".join(filter(None, (defect.place, defect.measure))), defect.message)
+    return lines + field_lines("Action", rejection.action)
 
 
 def wrapped(text: str, indent: int) -> list[str]:
@@ -62,7 +62,7 @@ def wrapped(text: str, indent: int) -> list[str]:
     return [" " * indent + line.replace("\0", " ") for line in lines]
 
 
-def _field(label: str, *texts: str) -> list[str]:
+def field_lines(label: str, *texts: str) -> list[str]:
     """The label in the margin, and each text on lines of its own."""
     lines = [line for text in texts for line in wrapped(text, _INDENT)]
     return [f"  {label}".ljust(_INDENT) + line.lstrip() for line in lines[:1]] + lines[1:]
@@ -81,7 +81,7 @@ def _step_lines(step: Step) -> list[str]:
 
 
 def _undecided_lines(group: Undecided) -> list[str]:
-    return [group.subject, *_field("Why", group.why), *_step_lines(group.step)]
+    return [group.subject, *field_lines("Why", group.why), *_step_lines(group.step)]
 
 
 def _not_run_lines(result: Result) -> list[str]:

@@ -19,12 +19,13 @@ def add_actions(result: Result, contexts: Iterable[dict[str, Any]], floor: float
         if node.verdict == "pass" or node.action != "none":
             continue
         if node.verdict == "fail" and not node.faults:
-            node.faults = [_fault_of(node, floor)]
+            node.faults = [fault_of(node, floor)]
         (today,) = with_steps([node], place)
         node.action, node.action_command = today.action, today.action_command
 
 
-def _fault_of(node: Node, floor: float | None) -> Fault:
+def fault_of(node: Node, floor: float | None) -> Fault:
+    """For a node that failed before faults were listed."""
     message = node.evidence[0] if node.evidence else "failed"
     kind = "slow" if " is throttled: " in message else node.fault
     fault = Fault(kind=kind, message=message, action=first_action(kind))

@@ -26,7 +26,7 @@ class Bucket:
 @pytest.fixture
 def saved(monkeypatch, tmp_path):
     bucket, destination = Bucket(), store.Destination.at("test", str(tmp_path), None, ())
-    monkeypatch.setattr(store, "_bucket", lambda *_: bucket)
+    monkeypatch.setattr(store, "open_bucket", lambda *_: bucket)
 
     def saved(*broken):
         bucket.broken, files = broken, store.Store(destination, "1", "kept")

@@ -1,0 +1,1 @@
+"""Saved results over time, by physical host and GPU serial number."""
