@@ -28,7 +28,7 @@ class Reader:
             yield from self._or_skipped(source, self._other_runs)
 
     def _or_skipped(self, source: Source, read: Callable[[Source], list[Measured]]) -> list[Measured]:
-        if source.name.startswith("gs://") and source.folder in self._ids:
+        if source.is_in_a_bucket and source.folder in self._ids:
             return []
         try:
             return read(source)

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 
 from fabricbench.errors import BadInputError
 from fabricbench.hardware.pools import MAX_NODES
+from fabricbench.history.sources import Content
 from fabricbench.results import model
 from fabricbench.results.model import SCHEMA, Verdict
 from fabricbench.results.older import fault_of
@@ -44,7 +45,6 @@ class Host(Struct, frozen=True, gc=False):
 class Figure(Struct, gc=False):
     check: str
     value: _Speed
-    fleet: _Speed | None = None
 
 
 class GpuTest(Struct, gc=False):
@@ -103,16 +103,16 @@ _NODE = msgspec.json.Decoder(Node)
 _DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-def context_at_the_end(data: bytes) -> dict[str, Any] | None:
+def context_at_the_end(data: Content) -> dict[str, Any] | None:
     """The context of a result as it was saved, where it follows megabytes that need not be parsed. Else None."""
-    _, found, rest = data.rpartition(_CONTEXT)
+    start = data.rfind(_CONTEXT)
     try:
-        return msgspec.json.decode(b"{" + found + rest, type=_Ending).context if found else None
+        return msgspec.json.decode(b"{" + data[start:], type=_Ending).context if start >= 0 else None
     except _DAMAGE:
         return None
 
 
-def decode(data: bytes, name: str) -> Saved:
+def decode(data: Content, name: str) -> Saved:
     try:
         try:
             result = msgspec.json.decode(data, type=Saved)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from io import BytesIO
+from mmap import ACCESS_READ, mmap
 from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from fabricbench.errors import BadInputError, EnvironmentFailedError
 from fabricbench.results.decoding import joined, text_chunks
 from fabricbench.results.files import MAX_JSON_BYTES, MEASUREMENTS_FILE
 
+Content = bytes | mmap
 _BUCKET = "gs://"
 _CHECK_ACCESS = "Check its name, and that your default credentials may list and read its objects."
 
@@ -20,16 +22,20 @@ class Source(NamedTuple):
     """One file that may hold a result."""
 
     name: str
-    fetch: Callable[[], bytes]
+    fetch: Callable[[], Content]
+
+    @property
+    def is_in_a_bucket(self) -> bool:
+        return self.name.startswith(_BUCKET)
 
     @property
     def folder(self) -> str:
         """For a file that is where it was saved, the id of its run."""
         return PurePath(self.name).parent.name
 
-    def read(self) -> bytes:
+    def read(self) -> Content:
         """As UTF-8. A file as it was saved needs no decoding, which would take as long as parsing it."""
-        if (data := self.fetch()).startswith(b"{\n"):
+        if (data := self.fetch())[:2] == b"{\n":
             return data
         return bytes(joined(text_chunks(BytesIO(data), self.name), MAX_JSON_BYTES, _too_large(self.name)))
 
@@ -59,13 +65,15 @@ def _on_disk(path: str, skip: Callable[[str], None]) -> Iterator[Source]:
     return (Source(str(file), partial(_content, file)) for file in sorted(files))
 
 
-def _content(file: Path) -> bytes:
+def _content(file: Path) -> Content:
+    """Mapped, since of most merged results only the end is looked at."""
     try:
-        if file.stat().st_size > MAX_JSON_BYTES:
+        if (size := file.stat().st_size) > MAX_JSON_BYTES:
             raise BadInputError(_too_large(str(file)))
         if not file.is_file():
             raise BadInputError(f"{file} is not a plain file.")
-        return file.read_bytes()
+        with file.open("rb") as stream:
+            return mmap(stream.fileno(), 0, access=ACCESS_READ) if size else b""
     except OSError as error:
         raise BadInputError(f"Cannot read {file}: {error.strerror}.") from None
 

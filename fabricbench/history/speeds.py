@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from itertools import chain
-from statistics import median_high
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -19,9 +19,9 @@ from fabricbench.units import DAY
 
 # `to_gpu` is left out, since it halves from one minute to the next on a healthy host.
 _OF_A_GPU = ("matmul", "memory", "from_gpu", "peer")
-_CODES = {check: code for code, check in enumerate(_OF_A_GPU)}
 _TRAINING, _BUSBW = "training", "busbw"
-_ALL_CODES, _OTHER = _CODES | {_TRAINING: len(_CODES)}, len(_CODES) + 1
+_CODES = {check: code for code, check in enumerate((*_OF_A_GPU, _TRAINING))}
+_OTHER = len(_CODES)
 # Two nodes only meet each other, so they have no fleet to be compared with.
 _FLEET_FROM = 3
 
@@ -50,12 +50,12 @@ class Decline:
 
 
 class _Block(NamedTuple):
-    """One run's figures."""
+    """One run's figures of one check, and their median."""
 
     time: float
     series: NDArray[np.int32]
     values: NDArray[np.float32]
-    fleet: NDArray[np.float32]
+    fleet: float
 
 
 class Speeds:
@@ -76,47 +76,35 @@ class Speeds:
 
     def _add_gpus(self, measured: Measured) -> None:
         firsts = {each.host.name: self._firsts_of(each.host.gpus) for each in measured.sightings}
-        tests = measured.gpu_tests
-        figures = list(chain.from_iterable([test.figures for test in tests]))
-        sizes = [len(test.figures) for test in tests]
-        first = np.repeat([firsts.get(test.node, {}).get(test.index, -1) for test in tests], sizes)
-        codes = np.frombuffer(bytes([_ALL_CODES.get(figure.check, _OTHER) for figure in figures]), np.uint8)
-        rows = np.flatnonzero((first >= 0) & (codes < len(_CODES)))
-        block = _Block(
-            measured.run.time,
-            (first + codes)[rows].astype(np.int32),
-            np.fromiter([figure.value for figure in figures], np.float32, len(figures))[rows],
-            np.fromiter([figure.fleet or np.nan for figure in figures], np.float32, len(figures))[rows],
-        )
+        run, tests = measured.run, measured.gpu_tests
+        figures = list(chain.from_iterable(map(attrgetter("figures"), tests)))
+        owners = np.repeat(np.arange(len(tests)), [len(test.figures) for test in tests])
+        first = np.array([firsts.get(test.node, {}).get(test.index, -1) for test in tests], np.int32)[owners]
+        codes = np.frombuffer(bytes(map(_CODES.get, map(attrgetter("check"), figures), repeat(_OTHER))), np.uint8)
+        values = np.fromiter(map(attrgetter("value"), figures), np.float32, len(figures))
+        models = ", ".join(sorted({each.host.gpus[0].name for each in measured.sightings if each.host.gpus}))
+        for code, check in enumerate(_OF_A_GPU):
+            fleet = self._add_fleet(run, check, models, values[codes == code])
+            rows = np.flatnonzero((codes == code) & (first >= 0))
+            self._blocks.append(_Block(run.time, first[rows] + code, values[rows], fleet))
         # Each of a node's GPUs has the node's figure.
-        rows = np.flatnonzero(codes == _ALL_CODES[_TRAINING])
-        owners = np.repeat(np.arange(len(tests)), sizes)[rows]
-        training = {
-            tests[test].node: figures[row].value for test, row in zip(owners.tolist(), rows.tolist(), strict=True)
-        }
-        self._blocks.append(block)
-        models = sorted({each.host.gpus[0].name for each in measured.sightings if each.host.gpus})
-        self._add_nodes(measured, _TRAINING, ", ".join(models), training)
-        self._add_fleet_of_gpus(measured.run, block, ", ".join(models))
-
-    def _add_fleet_of_gpus(self, run: Run, block: _Block, models: str) -> None:
-        for check, code in _CODES.items():
-            fleet = block.fleet[(block.series % len(_CODES) == code) & ~np.isnan(block.fleet)]
-            if len(fleet):
-                self._add_fleet(run, check, models, float(np.median(fleet)))
+        rows = np.flatnonzero(codes == _CODES[_TRAINING])
+        nodes = [tests[owner].node for owner in owners[rows].tolist()]
+        self._add_nodes(measured, _TRAINING, models, dict(zip(nodes, values[rows].tolist(), strict=True)))
 
     def _add_nodes(self, measured: Measured, check: str, like: str, values: dict[str, float]) -> None:
-        hosts = [each.host for each in measured.sightings if each.host.name in values]
-        if not hosts:
-            return
-        fleet = median_high(values.values()) if len(values) >= _FLEET_FROM else np.nan
-        figures = np.array([values[host.name] for host in hosts], np.float32)
-        self._of_nodes.append((measured.run, check, like, [host.name for host in hosts], figures, fleet))
-        if len(values) >= _FLEET_FROM:
-            self._add_fleet(measured.run, check, like, fleet)
+        if names := [each.host.name for each in measured.sightings if each.host.name in values]:
+            figures = np.array([values[name] for name in names], np.float32)
+            fleet = self._add_fleet(measured.run, check, like, figures)
+            self._of_nodes.append((measured.run, check, like, names, figures, fleet))
 
-    def _add_fleet(self, run: Run, check: str, like: str, value: float) -> None:
-        self._blocks.append(_block(run, [self._number(Subject("fleet", run.stack, check, like))], [value], [np.nan]))
+    def _add_fleet(self, run: Run, check: str, like: str, values: NDArray[np.float32]) -> float:
+        """Returns their median, or NaN if they are too few to make a fleet."""
+        if len(values) < _FLEET_FROM:
+            return np.nan
+        middle, number = float(np.median(values)), self._number(Subject("fleet", run.stack, check, like))
+        self._blocks.append(_Block(run.time, np.array([number], np.int32), np.array([middle], np.float32), np.nan))
+        return middle
 
     def _firsts_of(self, gpus: tuple[Gpu, ...]) -> dict[int, int]:
         if (firsts := self._firsts.get(gpus)) is None:
@@ -128,7 +116,7 @@ class Speeds:
 
     def _number(self, subject: Subject) -> int:
         """Each subject gets room for all of a GPU's checks."""
-        return self._numbers.setdefault(subject, len(self._numbers) * len(_CODES))
+        return self._numbers.setdefault(subject, len(self._numbers) * len(_OF_A_GPU))
 
     def declines(self, machine_of: Callable[[Run, str], Machine]) -> Iterator[Decline]:
         """A GPU or a host must have lost speed against its fleet too, or a new driver would blame them all."""
@@ -144,21 +132,19 @@ class Speeds:
         blocks = sorted([*self._blocks, *self._blocks_of_nodes(machine_of)], key=lambda block: block.time)
         if not any(len(block.series) for block in blocks):
             return
-        _, *columns = zip(*blocks, strict=True)
-        series, values, fleet = map(np.concatenate, columns)
-        times = np.repeat([int(block.time) for block in blocks], [len(block.series) for block in blocks])
+        series = np.concatenate([block.series for block in blocks])
+        values = np.concatenate([block.values for block in blocks])
+        block_of = np.repeat(np.arange(len(blocks), dtype=np.int32), [len(block.series) for block in blocks])
+        times, fleet = np.array([(block.time, block.fleet) for block in blocks]).T
+        day_of = times // DAY
         order, subjects = np.argsort(series, kind="stable"), list(self._numbers)
         for rows in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
-            place, code = divmod(int(series[rows[0]]), len(_CODES))
+            place, code = divmod(int(series[rows[0]]), len(_OF_A_GPU))
             subject = subjects[place]
-            days = times[rows] // DAY
+            days = day_of[block_of[rows]]
             rows = rows[np.append(days[1:] != days[:-1], True)]
-            yield (
-                subject._replace(check=subject.check or _OF_A_GPU[code]),
-                times[rows].astype(float),
-                values[rows].astype(float),
-                fleet[rows].astype(float),
-            )
+            subject, when = subject._replace(check=subject.check or _OF_A_GPU[code]), block_of[rows]
+            yield subject, times[when], values[rows].astype(float), fleet[when]
 
     def _blocks_of_nodes(self, machine_of: Callable[[Run, str], Machine]) -> Iterator[_Block]:
         numbers: dict[tuple[str, str], dict[Machine, int]] = defaultdict(dict)
@@ -166,8 +152,4 @@ class Speeds:
             known, machines = numbers[check, like], [machine_of(run, name) for name in names]
             known |= {each: self._number(Subject("host", each, check, like)) for each in machines if each not in known}
             series = np.array([known[each] for each in machines], np.int32)
-            yield _Block(run.time, series, values, np.full(len(names), fleet, np.float32))
-
-
-def _block(run: Run, series: list[int], values: list[float], fleet: list[float]) -> _Block:
-    return _Block(run.time, np.array(series, np.int32), np.array(values, np.float32), np.array(fleet, np.float32))
+            yield _Block(run.time, series, values, fleet)

@@ -195,7 +195,7 @@ def fading(nights, share, per_day=1, **keys):
         result = check(night / per_day, *((each, "pass") for each in hosts), **keys)
         speeds = [100 * share(number, night / nights) * dice.gauss(1, 0.005) for number in range(4)]
         for node, speed in zip(result.nodes, speeds, strict=True):
-            node.busbw, figure = speed, Figure(check="matmul", value=7 * speed, unit="", fleet=7 * sorted(speeds)[2])
+            node.busbw, figure = speed, Figure(check="matmul", value=7 * speed, unit="")
             result.gpu_tests.append(GpuTest(node=node.name, index=0, model="H100", verdict="pass", figures=[figure]))
         yield result
 
