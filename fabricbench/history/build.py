@@ -26,7 +26,7 @@ def history_of(sources: list[Source], skipped: list[str]) -> model.History:
     skipped = list(map(printable, skipped))
     if not runs:
         advice = "Found no saved result. Name a folder that holds result.json files, or gs://BUCKET/STACK."
-        raise BadInputError(" ".join([advice, *skipped[:_MOST_NAMED]]))
+        raise BadInputError(" ".join([*skipped[:_MOST_NAMED], advice]))
     fleet, in_order = Fleet(), sorted(runs, key=lambda run: (run.time, run.run_id))
     machines = {run: {each.host.name: fleet.add(each) for each in runs[run]} for run in in_order}
     declines: dict[Machine | object, list[model.Decline]] = defaultdict(list)

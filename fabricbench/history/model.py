@@ -104,4 +104,4 @@ class History(BaseModel):
     skipped: list[str]
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=1) + "\n"
+        return self.model_dump_json(indent=1, ensure_ascii=True) + "\n"

@@ -99,7 +99,7 @@ class _Ending(Struct):
 
 # Only a key of the top level is indented by one space.
 _CONTEXT = b'\n "context": '
-_NODE = msgspec.json.Decoder(Node)
+_NODE = msgspec.json.Decoder(Node, strict=False)
 _DAMAGE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
@@ -115,7 +115,7 @@ def context_at_the_end(data: Content) -> dict[str, Any] | None:
 def decode(data: Content, name: str) -> Saved:
     try:
         try:
-            result = msgspec.json.decode(data, type=Saved)
+            result = msgspec.json.decode(data, type=Saved, strict=False)
         except msgspec.ValidationError:
             _check_schema(msgspec.json.decode(data, type=_Schema).schema, name)
             raise
@@ -141,7 +141,7 @@ def hosts_of(saved: Saved, name: str) -> list[Host]:
 
 @lru_cache(2 * MAX_NODES)
 def _host(text: bytes) -> Host:
-    host = msgspec.json.decode(text, type=Host)
+    host = msgspec.json.decode(text, type=Host, strict=False)
     return msgspec.structs.replace(host, gpus=_one_copy(host.gpus))
 
 

@@ -3,8 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
-from itertools import chain, repeat
-from operator import attrgetter
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -64,6 +63,8 @@ class Speeds:
         # By a node's GPUs and an index, the number of that GPU's first series. Its others follow.
         self._firsts: dict[tuple[Gpu, ...], dict[int, int]] = {}
         self._blocks: list[_Block] = []
+        self._checks: list[str] = []
+        self._codes = np.array([], np.uint8)
         # Which machine a node is, is known only once all runs are read.
         self._of_nodes: list[tuple[Run, str, str, list[str], NDArray[np.float32], float]] = []
 
@@ -77,11 +78,11 @@ class Speeds:
     def _add_gpus(self, measured: Measured) -> None:
         firsts = {each.host.name: self._firsts_of(each.host.gpus) for each in measured.sightings}
         run, tests = measured.run, measured.gpu_tests
-        figures = list(chain.from_iterable(map(attrgetter("figures"), tests)))
+        figures = list(chain.from_iterable([test.figures for test in tests]))
         owners = np.repeat(np.arange(len(tests)), [len(test.figures) for test in tests])
         first = np.array([firsts.get(test.node, {}).get(test.index, -1) for test in tests], np.int32)[owners]
-        codes = np.frombuffer(bytes(map(_CODES.get, map(attrgetter("check"), figures), repeat(_OTHER))), np.uint8)
-        values = np.fromiter(map(attrgetter("value"), figures), np.float32, len(figures))
+        codes = self._codes_of([figure.check for figure in figures])
+        values = np.array([figure.value for figure in figures], np.float32)
         models = ", ".join(sorted({each.host.gpus[0].name for each in measured.sightings if each.host.gpus}))
         for code, check in enumerate(_OF_A_GPU):
             fleet = self._add_fleet(run, check, models, values[codes == code])
@@ -92,6 +93,12 @@ class Speeds:
         nodes = [tests[owner].node for owner in owners[rows].tolist()]
         self._add_nodes(measured, _TRAINING, models, dict(zip(nodes, values[rows].tolist(), strict=True)))
 
+    def _codes_of(self, checks: list[str]) -> NDArray[np.uint8]:
+        """Most nights list the same checks in the same order, and comparing is quicker than looking up."""
+        if checks != self._checks:
+            self._checks, self._codes = checks, np.array([_CODES.get(check, _OTHER) for check in checks], np.uint8)
+        return self._codes
+
     def _add_nodes(self, measured: Measured, check: str, like: str, values: dict[str, float]) -> None:
         if names := [each.host.name for each in measured.sightings if each.host.name in values]:
             figures = np.array([values[name] for name in names], np.float32)
@@ -99,10 +106,11 @@ class Speeds:
             self._of_nodes.append((measured.run, check, like, names, figures, fleet))
 
     def _add_fleet(self, run: Run, check: str, like: str, values: NDArray[np.float32]) -> float:
-        """Returns their median, or NaN if they are too few to make a fleet."""
+        """Returns their upper median, as the GPU check takes it, or NaN if they are too few to make a fleet."""
         if len(values) < _FLEET_FROM:
             return np.nan
-        middle, number = float(np.median(values)), self._number(Subject("fleet", run.stack, check, like))
+        middle = float(np.sort(values)[len(values) // 2])
+        number = self._number(Subject("fleet", run.stack, check, like))
         self._blocks.append(_Block(run.time, np.array([number], np.int32), np.array([middle], np.float32), np.nan))
         return middle
 

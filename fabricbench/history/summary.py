@@ -9,7 +9,7 @@ from fabricbench.units import count, named
 
 CPU_NOTICE = "Some results are from a rehearsal. Their hosts are kept apart, and their CPU figures are not followed."
 NO_DECLINE = f"None. It takes figures from {FEWEST_DAYS} days to show one."
-_NOW = {"pass": "passes now", "fail": "fails now", "inconclusive": "undecided now", "untested": "never judged"}
+_WORDS = {"pass": "passed", "fail": "failed", "inconclusive": "undecided", "untested": "not judged"}
 
 
 class Entry(NamedTuple):
@@ -30,16 +30,15 @@ class Slower(NamedTuple):
 
 
 def headline(history: History) -> str:
-    span = f"{history.first_seen[:10]} to {history.last_seen[:10]}"
     things = f"{count(len(history.hosts), 'host')} and {count(len(history.gpus), 'GPU')}"
-    return f"{things} in {count(history.results, 'result')}, {span}"
+    return f"{things} in {count(history.results, 'result')}"
 
 
 def tally(history: History) -> str:
     verdicts = [host.verdict for host in history.hosts]
-    words = {"pass": "passed", "fail": "failed", "inconclusive": "undecided", "untested": "never judged"}
-    parts = [f"{verdicts.count(verdict)} {word}" for verdict, word in words.items() if verdict in verdicts]
-    return f"Hosts at their latest checks: {', '.join(parts)}." if parts else "These results name no host."
+    parts = [f"{verdicts.count(verdict)} {word}" for verdict, word in _WORDS.items() if verdict in verdicts]
+    span = f"From {history.first_seen[:10]} to {history.last_seen[:10]}."
+    return f"{span} Hosts at their latest checks: {', '.join(parts)}." if parts else f"{span} They name no host."
 
 
 def repeat_offenders(history: History) -> list[Entry]:
@@ -75,7 +74,7 @@ def _entry(record: Record) -> Entry:
         record,
         title_of(record),
         where(record),
-        f"{count(record.offences, 'offence')}: {failed}, {_NOW[record.verdict]}{back}",
+        f"{count(record.offences, 'offence')}: {failed}{back}. At its latest checks: {_WORDS[record.verdict]}.",
         f"{latest.time[:10]}{serial}: {latest.message}",
     )
 

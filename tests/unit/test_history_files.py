@@ -47,6 +47,7 @@ def test_copies_count_once_under_any_name_and_encoding(tmp_path):
     (tmp_path / "d.json").write_text(
         judge_files([str(tmp_path / name) for name in ("a.json", "b.json")], None, None).to_json()
     )
+    (tmp_path / "e.json").write_text(GPUS.to_json().replace('"index": 1', '"index": 1.0'))
     history = read(tmp_path, tmp_path / "results", tmp_path / "b.json")
     assert counts(history) == (2, 2, 2, 1) and history.skipped == []
 
