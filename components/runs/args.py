@@ -109,7 +109,7 @@ class CommonSettings(RunOptions, total=False):
     resources: Mapping[str, int]
     """Further extended resources for each pod, such as an RDMA device."""
     tolerations: Sequence[Mapping[str, str]]
-    """For taints of your own, as in a pod's spec: `key`, `operator`, `value` and `effect`. That of GPUs needs none."""
+    """For taints of your own. Each has a `key`, and may have an `operator`, `value` and `effect`, as in a pod."""
     user: pulumi.Input[str]
     """Who ran it, recorded in the result."""
     version: pulumi.Input[str]

@@ -6,7 +6,7 @@ import pulumi
 import pulumi_kubernetes as k8s
 from pulumi_kubernetes.batch.v1 import JobSpecArgsDict
 
-from fabricbench.kinds.workload import UNATTENDED_LIMIT, Workload
+from fabricbench.kinds.workload import Workload
 from fabricbench.units import MINUTE
 
 from ..inputs import when_known
@@ -66,8 +66,8 @@ def _spec(attempt: Attempt, around: Surroundings) -> JobSpecArgsDict:
         "parallelism": workload.nodes,
         # No pod is retried, and one that fails does not take the others, or their logs, with it.
         "backoff_limit_per_index": 0,
-        # For when nobody is collecting. Pods that stand by are then of no use, so their collector must keep moving it.
-        "active_deadline_seconds": UNATTENDED_LIMIT if workload.is_directed else workload.longest_life,
+        # Only a backstop. A collector keeps that of pods that stand by much nearer, but may itself start late.
+        "active_deadline_seconds": workload.longest_life,
         "suspend": workload.queued,
         "template": {
             "metadata": {"labels": {_RUN_LABEL: workload.run.name}, "annotations": annotations(workload, around)},

@@ -1,4 +1,4 @@
-"""Tolerations, and the taints that they leave in a pod's way. A pod's spec and its collector both go by these."""
+"""Tolerations, and the taints that they leave in a pod's way."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Self
@@ -9,8 +9,6 @@ from fabricbench.schema.fields import LabelKey, LabelValue, Section, one_of
 
 
 class Toleration(Section):
-    """As in a pod's spec."""
-
     key: LabelKey
     """The taint's key."""
     operator: Annotated[str, one_of(("Equal", "Exists"))] = "Equal"
@@ -26,15 +24,17 @@ class Toleration(Section):
             raise ValueError("the operator Exists takes no value. Remove one of the two.")
         return self
 
-    def tolerates(self, taint: Mapping[str, str]) -> bool:
-        has_value = self.operator == "Exists" or self.value == taint.get("value", "")
-        return self.key == taint["key"] and has_value and self.effect in (None, taint["effect"])
 
-
-def in_the_way(taints: Iterable[Mapping[str, str]], tolerations: Sequence[Toleration]) -> list[str]:
-    """Those that keep a pod off their node, as `kubectl taint` spells them."""
+def in_the_way(taints: Iterable[Mapping[str, str]], tolerations: Sequence[Mapping[str, str]]) -> list[str]:
+    """Those that keep a pod with these tolerations off their node, as `kubectl taint` spells them."""
     return [
         "=".join(filter(None, (taint["key"], taint.get("value")))) + f":{taint['effect']}"
         for taint in taints
-        if taint["effect"] != "PreferNoSchedule" and not any(each.tolerates(taint) for each in tolerations)
+        if taint["effect"] != "PreferNoSchedule" and not any(_tolerates(each, taint) for each in tolerations)
     ]
+
+
+def _tolerates(toleration: Mapping[str, str], taint: Mapping[str, str]) -> bool:
+    if any(toleration.get(field) and toleration[field] != taint[field] for field in ("key", "effect")):
+        return False
+    return toleration.get("operator") == "Exists" or toleration.get("value", "") == taint.get("value", "")

@@ -93,7 +93,8 @@ class Benchmark(Sweep):
         if self.fewest_nodes <= len(turnout.ready) < self.nodes:
             absent = f" No pod started on {named(list(turnout.absent))}." if turnout.absent else ""
             message = f"It ran on {len(turnout.ready)} of {self.nodes} nodes.{absent}"
-            yield Finding(code="fewer-nodes", severity="warning", message=message)
+            evidence = next((f"{name}: {why}" for name, (_, why) in turnout.absent.items()), "")
+            yield Finding(code="fewer-nodes", severity="warning", message=message, evidence=evidence)
 
     def _judge_baseline(self, tables: list[Table], measured: Measurements) -> Iterator[Finding]:
         if measured.baseline_error:

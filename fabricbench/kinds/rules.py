@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pydantic.alias_generators import to_camel
 
+from fabricbench.hardware.labels import CHECKS
 from fabricbench.kinds import KINDS
 from fabricbench.kinds.workload import Workload
 from fabricbench.schema.problem import Problem
@@ -68,6 +69,10 @@ def _fit_problems(workload: Workload) -> Iterator[Problem]:
         yield Problem("gpusPerNode", run.gpus_per_node, f"a node has {count(machine.gpus, 'GPU')}. Lower it.")
     if workload.queued and run.only_healthy_nodes:
         yield Problem("onlyHealthyNodes", True, "a queue gives each run new nodes. Remove it.")
+    for index, toleration in enumerate(run.tolerations):
+        if workload.checks_nodes and toleration.key in (check.key for check in CHECKS):
+            advice = "is the taint of a check, and checks decide for themselves which of those they test. Remove it."
+            yield Problem(f"tolerations[{index}].key", toleration.key, advice)
     for pool in workload.pools:
         if pool.max_run_duration and pool.max_run_duration < workload.measuring_limit:
             most = format_duration(pool.max_run_duration)

@@ -48,7 +48,7 @@ class BaseRun(Section):
     resources: dict[LabelKey, Number] = Field(default_factory=dict)
     """Further extended resources for each pod, such as an RDMA device."""
     tolerations: tuple[Toleration, ...] = ()
-    """For taints of your own, as in a pod's spec: `key`, `operator`, `value` and `effect`. That of GPUs needs none."""
+    """For taints of your own. Each has a `key`, and may have an `operator`, `value` and `effect`, as in a pod."""
     only_healthy_nodes: bool = False
     """Use only the nodes that passed every earlier GPU check and health check of this pool."""
     start_timeout: Duration = 20 * MINUTE

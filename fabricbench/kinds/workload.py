@@ -25,8 +25,6 @@ from fabricbench.units import HOUR, KIB, MIB, MINUTE, count
 
 # Added to a run's own limits wherever someone else takes the nodes back.
 MARGIN = 5 * MINUTE
-# How long pods stand by with no collector. With their time to end, their GPUs are free within five minutes.
-UNATTENDED_LIMIT = 280
 
 
 @dataclass(frozen=True)

@@ -163,12 +163,9 @@ def test_an_update_killed_at_each_stage(held):
 
 def test_pods_that_stand_by_free_their_gpus_once_the_update_is_killed():
     """With 45 seconds for the five minutes."""
-    sooner = """
-from fabricbench.kinds import workload
-workload.UNATTENDED_LIMIT = 45
-from fabricbench.collect.kubernetes import deadline
-deadline._RENEWAL_SECONDS = 2
-"""
+    sooner = (
+        "from fabricbench.collect.kubernetes import deadline as d; d.UNATTENDED_SECONDS, d._RENEWAL_SECONDS = 45, 2"
+    )
     run = {"name": "health", "kind": "health", "pool": "g4"}
     with Stage(rehearsed(config_of(pools={"g4": G4}, runs=[run])), previews=False) as stage:
         stage.write(layout.HOME / "sitecustomize.py", sooner)
@@ -177,13 +174,15 @@ deadline._RENEWAL_SECONDS = 2
         read_until(process, "round 1")
         kill_the_update(stage, process)
         (job,) = stage.objects("jobs")
-        assert job["spec"]["activeDeadlineSeconds"] > 45 and job["status"]["ready"] == 2
+        assert 45 < job["spec"]["activeDeadlineSeconds"] < 280 and job["status"]["ready"] == 2
         where = ("--namespace", job["metadata"]["namespace"], f"job/{job['metadata']['name']}")
         stage.kubectl("wait", "--for=condition=Failed", "--timeout=120s", *where)
         assert [pod for pod in stage.objects("pods") if "job-name" in pod["metadata"]["labels"]] == []
         stage.clear_fault("hang")
         stage.up()
         assert (stage.latest().verdict, codes(stage.latest())[0]) == ("inconclusive", "job-expired")
+        declared = job["metadata"]["annotations"]["fabricbench/declared-deadline"]
+        assert stage.objects("jobs")[0]["spec"]["activeDeadlineSeconds"] == int(declared) > 3600
         stage.destroy()
 
 

@@ -74,6 +74,7 @@ class FakeCluster:
         self._job = {"metadata": {"uid": "uid"}, "spec": {"activeDeadlineSeconds": DECLARED_DEADLINE}, "status": status}
         # Each deadline that the Job was given, and when.
         self.deadlines = []
+        self.tolerations = [each.arguments() for each in workload.tolerations]
         for index in range(workload.nodes):
             self._set_pod(index, "Pending")
 
@@ -123,7 +124,8 @@ class FakeCluster:
 
     def patch_job(self, name, patch):
         self.deadlines.append((self.clock.now(), patch["spec"]["activeDeadlineSeconds"]))
-        self._job = {**self._job, "spec": self._job["spec"] | patch["spec"]}
+        notes = {key: value for key, value in patch["metadata"]["annotations"].items() if value is not None}
+        self._job = {**self._job, "metadata": {"uid": "uid", "annotations": notes}, "spec": patch["spec"]}
         if patch["spec"]["activeDeadlineSeconds"] == 1:
             self.expire()
         return self._job
@@ -236,7 +238,7 @@ class FakeCluster:
         main = {"name": "benchmark", "state": {state: {}}, "restartCount": 0}
         self._pods[index] = {
             "metadata": {"name": f"job-{index}", "annotations": {"batch.kubernetes.io/job-completion-index": index}},
-            "spec": {"nodeName": node, "containers": [{"name": "benchmark"}]},
+            "spec": {"nodeName": node, "containers": [{"name": "benchmark"}], "tolerations": self.tolerations},
             "status": {
                 "phase": phase,
                 "podIP": node,

@@ -13,6 +13,7 @@ from transcripts import event
 from fabricbench.collect.collector import collect
 from fabricbench.collect.kubernetes.backend import backend_for
 from fabricbench.collect.kubernetes.connection import RefusedError
+from fabricbench.collect.kubernetes.deadline import JobDeadline
 from fabricbench.collect.kubernetes.stream import ExecLostError
 from fabricbench.collect.record import MEASUREMENTS_FILE, judge_again, keep_measurements
 from fabricbench.collect.store import Destination, Store
@@ -313,7 +314,7 @@ def test_a_gpu_that_answers_with_an_error_fails_its_node(collected, machine, ans
 SOAK = {"collectives": "all_reduce", "soak": "1h", "repeats": 6, "minBytes": "8G"}
 
 
-@pytest.mark.parametrize("run", [HEALTH_CHECK, {"kind": "gpu"}, SOAK])
+@pytest.mark.parametrize("run", [HEALTH_CHECK, {"kind": "gpu"}, {"scaling": True}])
 def test_the_deadline_of_pods_that_stand_by_is_never_reached_and_never_five_minutes_away(collected, run):
     cluster = cluster_for({"nodes": 4, "capacity": "flexStart"}, run)
     cluster.clock.at(HOUR, partial(cluster.deliver, range(4)))
@@ -327,10 +328,47 @@ def test_the_deadline_of_pods_that_stand_by_is_never_reached_and_never_five_minu
     assert cluster.deadlines[-1] == (ended, put_back)
 
 
-def test_a_renewal_that_is_refused_does_not_stop_the_next(collected):
+def test_a_soak_under_way_may_go_unwatched_to_its_end(collected):
     cluster = cluster_for({"nodes": 2}, SOAK)
     cluster.deliver(range(2))
-    refuse = Mock(side_effect=RefusedError(403, "forbidden"))
+    assert collected(cluster).verdict == "pass"
+    during = [deadline for given, deadline in cluster.deadlines if MINUTE < given < HOUR]
+    assert min(during) > HOUR and max(during) < HOUR + 5 * MINUTE
+
+
+def test_a_collector_that_takes_over_from_a_killed_one_puts_the_program_s_deadline_back(collected):
+    cluster = cluster_for({"nodes": 2}, HEALTH_CHECK)
+    cluster.deliver(range(2))
+    killed = JobDeadline(cluster, "job", cluster.clock, Mock())
+    killed.keep_ahead()
+    killed.let_go()
+    assert cluster.job("job")["spec"]["activeDeadlineSeconds"] < 5 * MINUTE and collected(cluster).verdict == "pass"
+    job = cluster.job("job")
+    assert (job["spec"]["activeDeadlineSeconds"], job["metadata"]["annotations"]) == (DECLARED_DEADLINE, {})
+
+
+@pytest.mark.parametrize(("run", "command"), [(HEALTH_CHECK, "gpus"), (SOAK, "tell")])
+def test_a_job_that_expires_under_a_command_is_called_that_with_why_its_deadline_did_not_move(collected, run, command):
+    cluster = cluster_for({"nodes": 2}, run)
+    cluster.deliver(range(2))
+    call, cluster.time = cluster.call, Mock(side_effect=RefusedError(500, "no webhook"))
+
+    def expiring(pod, name, *rest):
+        if name == command:
+            cluster.expire()
+            cluster.deaf.add(pod.node)
+        return call(pod, name, *rest)
+
+    cluster.call = expiring
+    cause = collected(cluster).findings[0]
+    assert cause.code == "job-expired" and "no webhook" in cause.evidence
+
+
+@pytest.mark.parametrize("error", [RefusedError(403, "forbidden"), ValueError("not JSON")])
+def test_a_renewal_that_fails_does_not_stop_the_next(collected, error):
+    cluster = cluster_for({"nodes": 2}, SOAK)
+    cluster.deliver(range(2))
+    refuse = Mock(side_effect=error)
     cluster.clock.at(MINUTE, partial(setattr, cluster, "patch_job", refuse))
     cluster.clock.at(3 * MINUTE, partial(delattr, cluster, "patch_job"))
     assert collected(cluster).verdict == "pass" and refuse.called
@@ -347,8 +385,8 @@ TEAM = {"key": "team", "value": "ml", "effect": "NoSchedule"}
 NOT_READY = {"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}
 
 
-def with_a_tainted_node(run, taint, age):
-    cluster = cluster_for({"nodes": 4}, run)
+def with_a_tainted_node(run, taint, age, **pool):
+    cluster = cluster_for({"nodes": 4, **pool}, run)
     cluster.deliver(range(4))
     cluster.all_nodes["node-3"]["spec"]["taints"] = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}, taint]
     cluster.unschedule(3)
@@ -359,15 +397,26 @@ def with_a_tainted_node(run, taint, age):
 def test_a_benchmark_that_lacks_a_node_names_its_taint(collected):
     result = collected(with_a_tainted_node({}, TEAM, age=0))
     assert (result.verdict, codes(result)[0]) == ("inconclusive", "no-capacity")
-    assert result.findings[0].message.endswith(". The taint team=ml:NoSchedule keeps its pods off 1 node.")
+    assert result.findings[0].message.endswith("no toleration for the taint team=ml:NoSchedule, on 1 node.")
 
 
 @pytest.mark.parametrize(("taint", "age"), [(TEAM, HOUR), (TEAM, 0), (NOT_READY, HOUR)])
 def test_a_check_names_the_taint_that_kept_it_off_a_node(collected, taint, age):
     result = collected(with_a_tainted_node(HEALTH_CHECK, taint, age))
     assert not_passed(result) == {"node-3": ("inconclusive", "never-started")}
-    (said,) = result.nodes[3].evidence
-    assert f"the taint {taint['key']}" in said and ("tolerations" in said) == (taint is TEAM)
+    assert f"the taint {taint['key']}" in result.nodes[3].evidence[0]
+
+
+def test_a_run_that_goes_on_without_a_node_names_its_taint(collected):
+    result = collected(with_a_tainted_node({}, TEAM, HOUR, minNodes=2))
+    assert "team=ml:NoSchedule" in result.findings[codes(result).index("fewer-nodes")].evidence
+
+
+def test_a_toleration_that_admission_added_counts(collected):
+    cluster = with_a_tainted_node(HEALTH_CHECK, TEAM, HOUR)
+    cluster.tolerations.append({"operator": "Exists"})
+    cluster.clock.at(HOUR + MINUTE, partial(cluster.deliver, [3]))
+    assert collected(cluster).verdict == "pass"
 
 
 @pytest.mark.parametrize(

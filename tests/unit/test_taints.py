@@ -24,7 +24,7 @@ TEAM = {"key": "team", "value": "ml", "effect": "NoSchedule"}
 )
 def test_a_toleration_matches_as_in_kubernetes(toleration, tolerates):
     taints = [TEAM, {"key": "soft", "effect": "PreferNoSchedule"}]
-    assert in_the_way(taints, [Toleration(**toleration)]) == ([] if tolerates else ["team=ml:NoSchedule"])
+    assert in_the_way(taints, [Toleration(**toleration).arguments()]) == ([] if tolerates else ["team=ml:NoSchedule"])
 
 
 def test_they_reach_the_pods_of_a_job_and_of_a_minicluster():
@@ -43,8 +43,9 @@ def test_they_reach_the_pods_of_a_job_and_of_a_minicluster():
         ({**TEAM, "operator": "Exists"}, "Exists takes no value"),
         ({**TEAM, "effect": "NoSchedul"}, "NoSchedule"),
         ({"key": "team=ml"}, "label key"),
+        ({"key": "aiinfra/gpu-healthcheck", "operator": "Exists"}, "is the taint of a check"),
     ],
 )
 def test_a_wrong_one_is_refused(toleration, said):
     with pytest.raises(BadInputError, match=said):
-        settings_of(**mega(run={"tolerations": [toleration]}))
+        settings_of(**mega(run={"kind": "health", "tolerations": [toleration]}))

@@ -84,7 +84,7 @@ class DirectedJob:
 
     def gather(self) -> Turnout:
         self._job.refresh()
-        self._job.deadline.keep_ahead(self._job.workload.longest_life)
+        self._job.deadline.keep_ahead()
         present = gather_available(self._job, self._required)
         self._pods = present.ready
         return turnout_of(self._job, present)
@@ -101,6 +101,8 @@ class DirectedJob:
         answered = {event["node"] for event in events}
         unread = {name: str(call.exception() or call.result()) for name, call in calls.items() if name not in answered}
         if unread and not events and moment == "before":
+            # An expired Job has no pods to answer, and a refresh says so.
+            self._job.refresh()
             next_step = "Check that you may use pods/exec in the stack's namespace."
             raise HaltError("exec-failed", "No command ran in any pod.", next_step, evidence=unread[min(unread)])
         return GpuReadings(events=events, unread=unread)
@@ -108,6 +110,8 @@ class DirectedJob:
     def run(self, group: Group) -> None:
         pods = [self._pods[name] for name in group.nodes]
         self._set_going(pods[0], self._order(group, self._job.workload.measuring_limit))
+        if soak := self._job.workload.plan()["soak"]:
+            self._job.deadline.allow(soak)
         follow(self._job, pods)
 
     def run_round(self, groups: Sequence[Group], seconds: int) -> list[bytes]:
@@ -174,6 +178,7 @@ class DirectedJob:
             job.clock.wait([told])
             if not (error := told.exception()):
                 return
+            job.refresh()
             if not tries_left:
                 raise HaltError("exec-failed", f"{lead.node} takes no command.", "Run up again.", evidence=str(error))
             job.clock.sleep(_LAUNCH_SHOWS_SECONDS)

@@ -37,8 +37,7 @@ def no_capacity(job: Job, have: int, wanted: int, waited: float) -> HaltError:
     refusals = (condition(pod.raw, "PodScheduled").get("message") for pod in job.pods.values())
     next_step = "Check that the pool has its nodes and that they are free, or raise capacityWait."
     for taint, nodes in _nodes_by_taint(job).items():
-        progress += f" The taint {taint} keeps its pods off {count(nodes, 'node')}."
-        next_step = "If the run may use those nodes, add the taint to its tolerations. A check lifts its own on a pass."
+        progress += f" The run has no toleration for the taint {taint}, on {count(nodes, 'node')}."
     return HaltError("no-capacity", progress, next_step, evidence=next(filter(None, refusals), last))
 
 

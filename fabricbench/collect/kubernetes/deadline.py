@@ -1,68 +1,84 @@
 """A Job's `activeDeadlineSeconds`, by which Kubernetes itself takes the GPUs back."""
 
-import contextlib
 from collections.abc import Callable
 from datetime import datetime
 
-from fabricbench.collect.clock import Clock
+from fabricbench.collect.clock import Clock, Progress
 from fabricbench.collect.kubernetes.api import Api
-from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.pods import Object, condition
-from fabricbench.kinds.backend import HaltError
-from fabricbench.kinds.workload import UNATTENDED_LIMIT
 
+# How long pods stand by with no collector. With their time to end, their GPUs are free within five minutes.
+UNATTENDED_SECONDS = 280
 _RENEWAL_SECONDS = 20
 _DECISION_SECONDS = 10
 _POLL_SECONDS = 0.2
 _JOB_IS_DECIDED = ("FailureTarget", "Failed", "SuccessCriteriaMet", "Complete")
+# Holds the program's own value while the deadline is moved. The collector that moved it may be killed.
+_DECLARED = "fabricbench/declared-deadline"
 
 
-class Deadline:
-    def __init__(self, api: Api, job: str, clock: Clock) -> None:
-        self._api, self._job, self._clock = api, job, clock
-        # The Job's spec before the first move.
-        self._declared: Object | None = None
-        self.stop_renewing: Callable[[], None] = lambda: None
+class JobDeadline:
+    def __init__(self, api: Api, job: str, clock: Clock, progress: Progress) -> None:
+        self._api, self._job, self._clock, self._progress = api, job, clock, progress
+        self._stop_renewing: Callable[[], None] | None = None
+        self._busy_until = 0.0
+        # Why the last renewal failed, if it did.
+        self.trouble = ""
 
-    def keep_ahead(self, longest: int) -> None:
+    def keep_ahead(self) -> None:
         """Holds it a few minutes away while this process lives, in one request however many pods there are."""
+        self._stop_renewing = self._clock.every(_RENEWAL_SECONDS, self._renew)
+        self._renew()
 
-        def try_again() -> None:
-            # The collector's own requests meet the same trouble, and report it.
-            with contextlib.suppress(HaltError, RefusedError):
-                self._renew(longest)
+    def allow(self, seconds: int) -> None:
+        """For work that goes on, and can still be collected, while nobody watches."""
+        self._busy_until = self._clock.now() + seconds
+        self._renew()
 
-        self._renew(longest)
-        self.stop_renewing = self._clock.every(_RENEWAL_SECONDS, try_again)
+    def let_go(self) -> None:
+        stop, self._stop_renewing = self._stop_renewing, None
+        if stop:
+            stop()
 
     def expire(self) -> None:
         self._move(self._api.job(self._job), 1)
 
     def put_back(self) -> None:
         """Once it can no longer matter, so that a refresh finds no drift."""
-        if self._declared is None:
-            return
         limit = self._clock.now() + _DECISION_SECONDS
-        while not _is_decided(self._api.job(self._job)):
-            if self._clock.now() > limit:
+        while _is_moved(job := self._api.job(self._job)) and self._clock.now() <= limit:
+            if any(condition(job, name) for name in _JOB_IS_DECIDED):
+                self._patch(_declared(job), None)
                 return
             self._clock.sleep(_POLL_SECONDS)
-        self._patch(self._declared.get("activeDeadlineSeconds"))
 
-    def _renew(self, longest: int) -> None:
-        job, age = self._api.job(self._job), 0.0
-        # A Job in a queue has not started. Its age goes by the cluster's clock, since ours may be wrong.
-        if started := job["status"].get("startTime"):
-            age = self._api.time() - datetime.fromisoformat(started).timestamp()
-        self._move(job, min(max(0, int(age)) + UNATTENDED_LIMIT, longest))
+    def _renew(self) -> None:
+        try:
+            job, age = self._api.job(self._job), 0.0
+            # A Job in a queue has not started. Its age goes by the cluster's clock, since ours may be wrong.
+            if started := job["status"].get("startTime"):
+                age = max(0, self._api.time() - datetime.fromisoformat(started).timestamp())
+            seconds = int(age + max(0, self._busy_until - self._clock.now())) + UNATTENDED_SECONDS
+            if self._stop_renewing:
+                self._move(job, min(seconds, _declared(job) or seconds))
+            self.trouble = ""
+        except Exception as error:
+            # Whatever it was, the next try may still be in time.
+            self.trouble = str(error)[:400]
+            self._progress.say("waiting to move the Job's deadline", f": {self.trouble}")
 
     def _move(self, job: Object, seconds: int) -> None:
-        self._declared = self._declared or job["spec"]
-        self._patch(seconds)
+        self._patch(seconds, str(_declared(job) or ""))
 
-    def _patch(self, seconds: int | None) -> None:
-        self._api.patch_job(self._job, {"spec": {"activeDeadlineSeconds": seconds}})
+    def _patch(self, seconds: int | None, declared: str | None) -> None:
+        patch = {"metadata": {"annotations": {_DECLARED: declared}}, "spec": {"activeDeadlineSeconds": seconds}}
+        self._api.patch_job(self._job, patch)
 
 
-def _is_decided(job: Object) -> bool:
-    return any(condition(job, name) for name in _JOB_IS_DECIDED)
+def _is_moved(job: Object) -> bool:
+    return _DECLARED in job["metadata"].get("annotations", {})
+
+
+def _declared(job: Object) -> int | None:
+    value = job["metadata"]["annotations"][_DECLARED] if _is_moved(job) else job["spec"].get("activeDeadlineSeconds")
+    return int(value) if value else None

@@ -175,8 +175,10 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
             continue
         if not pod and name in busy:
             hopeless[name] = ("busy", f"its GPUs are held by {busy[name]}")
-        elif not pod and (why := _unschedulable(job, node, give_up)):
+        elif not pod and (why := _unschedulable(node)):
             hopeless[name] = ("never-started", why)
+        elif not pod and settled and (taints := _lasting_taints(job, node, give_up)):
+            hopeless[name] = ("never-started", f"it has the taint {', '.join(taints)}, and the run has no toleration")
         elif not give_up:
             return False
     for name in rest:
@@ -191,18 +193,20 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
     return True
 
 
-def _unschedulable(job: Job, node: Object, give_up: bool) -> str | None:
+def _unschedulable(node: Object) -> str | None:
     if node["spec"].get("unschedulable"):
         return "it is cordoned"
     if condition(node, "Ready").get("status") == "Unknown":
         return "its kubelet does not answer"
-    taints = job.taints_in_the_way(node)
-    own = [taint for taint in taints if not taint.startswith(_CONDITION_TAINTS)]
-    if own and (give_up or job.clock.time() - _created_at(node) > _STARTUP_TAINT_SECONDS):
-        return f"it has the taint {', '.join(own)}. To use it, add that to the run's tolerations"
-    if taints and give_up:
-        return f"it has the taint {', '.join(taints)}"
     return None
+
+
+def _lasting_taints(job: Job, node: Object, give_up: bool) -> list[str]:
+    taints = job.taints_in_the_way(node)
+    if give_up:
+        return taints
+    is_starting = job.clock.time() - _created_at(node) < _STARTUP_TAINT_SECONDS
+    return [] if is_starting else [taint for taint in taints if not taint.startswith(_CONDITION_TAINTS)]
 
 
 def _gpu_users(job: Job) -> dict[str, str]:

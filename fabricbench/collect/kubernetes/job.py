@@ -8,7 +8,7 @@ from http import HTTPStatus
 from fabricbench.collect.clock import Clock, Progress, stop_if_asked
 from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.connection import RefusedError
-from fabricbench.collect.kubernetes.deadline import Deadline
+from fabricbench.collect.kubernetes.deadline import JobDeadline
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition
 from fabricbench.collect.kubernetes.sidecars import Sidecars
 from fabricbench.collect.store import Store
@@ -27,7 +27,7 @@ class Job:
     def __init__(self, api: Api, name: str, workload: Workload, store: Store, clock: Clock) -> None:
         self.api, self.name, self.workload, self.store, self.clock = api, name, workload, store, clock
         self.progress = Progress(workload.run.name, clock)
-        self.deadline = Deadline(api, name, clock)
+        self.deadline = JobDeadline(api, name, clock, self.progress)
         self.pods: dict[int, Pod] = {}
         # Pods that were on a node once and have since been deleted, as last seen.
         self.vanished: dict[int, Pod] = {}
@@ -70,7 +70,8 @@ class Job:
             message = f"Kubernetes ended the Job {self.name} at its deadline, before it was collected."
             if self.workload.is_directed:
                 message += " Pods that stand by get five minutes without their collector."
-            raise HaltError("job-expired", message, "Run it again, and keep the update running.")
+            next_step = "Run it again, and keep the update running."
+            raise HaltError("job-expired", message, next_step, evidence=self.deadline.trouble)
 
     def read(self) -> Object:
         """Empty if there is no such Job."""
@@ -100,7 +101,9 @@ class Job:
         return {node["metadata"]["name"]: node for node in listed if satisfies(node["metadata"]["labels"], required)}
 
     def taints_in_the_way(self, node: Object) -> list[str]:
-        return in_the_way(node["spec"].get("taints", ()), self.workload.tolerations)
+        """By what a real pod tolerates, since admission may add to what the run asks for."""
+        pod = next(iter(self.pods.values()), None)
+        return in_the_way(node["spec"].get("taints", ()), pod.raw["spec"].get("tolerations", ())) if pod else []
 
     def events(self) -> list[str]:
         """What Kubernetes has said about this Job and its pods, oldest first."""
@@ -131,7 +134,7 @@ class Job:
     def end(self) -> None:
         """Frees the GPUs, and waits until they are free so that the next run finds them so."""
         self._ending = True
-        self.deadline.stop_renewing()
+        self.deadline.let_go()
         with contextlib.suppress(RefusedError):
             if self.api.job(self.name)["spec"].get("suspend"):
                 # A suspended Job has no deadline, and its queue could still buy it nodes.
