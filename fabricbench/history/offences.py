@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
+from itertools import chain, groupby, takewhile
 from typing import Literal, NamedTuple
 
 from fabricbench.history.runs import Run, Sighting
@@ -53,9 +53,7 @@ class Standing:
     def action(self) -> Action:
         if self.verdict != "fail":
             return "none" if self.verdict == "pass" else "retest"
-        if self.is_back:
-            return "report"
-        return gravest(each.fault.action for each in self.open_failures)
+        return "report" if self.is_back else self.deciding.fault.action
 
     @property
     def may_be_back(self) -> bool:
@@ -66,8 +64,13 @@ class Standing:
     def is_back(self) -> bool:
         return any(map(self.came_back, self.open_failures))
 
-    def is_open(self, failure: Failure) -> bool:
-        return any(each.key == failure.key for each in self.open_failures)
+    @property
+    def deciding(self) -> Failure:
+        """The latest of the open failures that ask for the most."""
+        back = list(filter(self.came_back, self.open_failures))
+        action = gravest(each.fault.action for each in self.open_failures)
+        failures = back or [each for each in self.open_failures if each.fault.action == action]
+        return max(failures, key=lambda each: each.sighting.run.time)
 
     def came_back(self, failure: Failure) -> bool:
         return failure.key in self.returned
@@ -88,7 +91,7 @@ def standing_of(sightings: Sequence[Sighting]) -> Standing:
 
 
 def _latest_by_check(sightings: Sequence[Sighting]) -> list[Sighting]:
-    """The latest word of each check. An undecided run ends a pass, but clears no failure."""
+    """Of each check, the failures since its last pass, else its latest word. An undecided run ends a pass."""
     by_check = defaultdict(list)
     for each in sightings:
         by_check[each.run.check].append(each)
@@ -98,9 +101,13 @@ def _latest_by_check(sightings: Sequence[Sighting]) -> list[Sighting]:
         # Several VMs may share a host, and so a run.
         runs = (list(group) for _, group in groupby(tested, key=lambda each: each.run))
         last = next(runs, [])
-        decided = next((run for run in chain([last], runs) if any(each.outcome != "inconclusive" for each in run)), [])
-        latest += decided if any(each.faults for each in decided) else last
+        since_a_pass = takewhile(lambda run: not _clears(run), chain([last], runs))
+        latest += [each for run in since_a_pass for each in run if each.faults] or last
     return latest
+
+
+def _clears(run: list[Sighting]) -> bool:
+    return any(each.outcome != "inconclusive" for each in run) and not any(each.faults for each in run)
 
 
 def _offences(failures: list[Failure]) -> int:

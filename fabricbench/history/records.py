@@ -101,6 +101,7 @@ def _host(
 
 def _record(sightings: Sequence[Sighting], standing: Standing) -> dict[str, Any]:
     failures = [Failure(each, fault) for each in sightings if each.faults for fault in each.faults]
+    still_open = {each.key for each in standing.open_failures}
     judged = next((each for each in reversed(sightings) if each.outcome in ("pass", "fail")), None)
     return {
         "nodes": _latest_last([each.host.name for each in sightings]),
@@ -115,7 +116,7 @@ def _record(sightings: Sequence[Sighting], standing: Standing) -> dict[str, Any]
         "last_seen": timestamp(sightings[-1].run.time),
         "last_judged": timestamp(judged.run.time) if judged else "",
         "cpu_figures": sightings[0].run.cpu_figures,
-        "faults": [_failure(each, standing) for each in failures],
+        "faults": [_failure(each, each.key in still_open, standing.came_back(each)) for each in failures],
     }
 
 
@@ -123,7 +124,7 @@ def _latest_last(names: list[str]) -> list[str]:
     return [name for name in reversed(dict.fromkeys(reversed(names))) if name]
 
 
-def _failure(failure: Failure, standing: Standing) -> model.Failure:
+def _failure(failure: Failure, is_open: bool, came_back: bool) -> model.Failure:
     (run, host, *_), fault = failure
     return model.Failure(
         time=timestamp(run.time),
@@ -136,8 +137,8 @@ def _failure(failure: Failure, standing: Standing) -> model.Failure:
         kind=fault.kind,
         message=fault.message,
         action=fault.action,
-        open=standing.is_open(failure),
-        after_reboot=standing.came_back(failure),
+        open=is_open,
+        after_reboot=came_back,
     )
 
 
@@ -145,10 +146,10 @@ def _next_step(standing: Standing) -> str:
     """It gives no command: that would name a node, and the name may be another host's by now."""
     if standing.verdict != "fail":
         return ADVICE[standing.action]
-    latest = max((each.sighting.run for each in standing.open_failures), key=lambda run: run.time)
+    source = standing.deciding.sighting.run.source
     return sentences(
         "The fault came back after a reboot." if standing.is_back else "",
         ADVICE[standing.action],
         _NO_REBOOT_SEEN if standing.may_be_back and standing.action != "report" else "",
-        f"The commands are in {latest.source}. Check first that the node's name is still this host's.",
+        f"The commands are in {source}. Check first that the node's name is still this host's.",
     )

@@ -66,7 +66,9 @@ def _offenders(history: History) -> list[Record]:
 
 
 def _entry(record: Record) -> Entry:
-    latest = ([fault for fault in record.faults if fault.open] or record.faults)[-1]
+    still_open = [fault for fault in record.faults if fault.open]
+    deciding = [fault for fault in still_open if fault.after_reboot or fault.action == record.action]
+    latest = (deciding or still_open or record.faults)[-1]
     serial = f", serial {latest.serial}" if latest.serial and isinstance(record, HostRecord) else ""
     back = "; a fault came back after a reboot" if any(fault.after_reboot for fault in record.faults) else ""
     failed = f"failed {record.failures} of {count(record.results, 'result')}"

@@ -261,3 +261,14 @@ def test_names_stay_text_on_the_page_and_in_the_terminal(history):
     found = history(*(check(night, (host(name, name, [name]), fault)) for night in range(2)))
     assert "<script" not in (page := to_html(found)) and "&lt;script" in page and page.count("<svg") == 1
     assert "\x1b" not in to_terminal(found)
+
+
+def test_a_milder_failure_clears_no_graver_one(history):
+    wrong = Fault(kind="wrong", message="GPU 1 gave wrong results", action="report", gpu=1)
+    shared = Fault(kind="slow", message="slow, as all are", action="retest", gpu=1)
+    nights = [check(night, (host(), outcome)) for night, outcome in enumerate([ECC, "pass", wrong, shared])]
+    found = history(*nights)
+    for record in (found.hosts[0], found.gpus[0]):
+        assert (record.action, [each.open for each in record.faults]) == ("report", [False, True, True])
+        assert nights[2].run_id in record.next_step
+    assert summary.repeat_offenders(found)[0].fault.endswith(wrong.message)
