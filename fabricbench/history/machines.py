@@ -31,7 +31,7 @@ class Fleet:
         serials = self._serials_of(host.gpus)
         if host.physical_host:
             key: tuple[object, ...] = (cpu, "host", host.physical_host)
-            machine = self._known.get(key)
+            machine = self._known.get(key) or self._placed(cpu, serials, host.physical_host)
         else:
             key = (cpu, "node", sighting.run.stack, host.name, host.instance_id)
             machine = self._by_its_gpus(cpu, serials) or _unless_replaced(self._known.get(key), serials)
@@ -43,8 +43,15 @@ class Fleet:
         machine.sightings.append(sighting)
         if serials and serials is not machine.serials:
             machine.serials = serials
-            if not host.physical_host:
-                self._known |= {(cpu, "gpu", serial): machine for serial in serials}
+            self._known |= {(cpu, "gpu", serial): machine for serial in serials}
+        return machine
+
+    def _placed(self, cpu: bool, serials: frozenset[str], physical_host: str) -> Machine | None:
+        """A machine whose earlier results named no host, as that of a probe's log does not."""
+        machine = self._by_its_gpus(cpu, serials)
+        if not machine or machine.physical_host:
+            return None
+        machine.physical_host = physical_host
         return machine
 
     def _by_its_gpus(self, cpu: bool, serials: frozenset[str]) -> Machine | None:

@@ -272,3 +272,15 @@ def test_a_milder_failure_clears_no_graver_one(history):
         assert (record.action, [each.open for each in record.faults]) == ("report", [False, True, True])
         assert nights[2].run_id in record.next_step
     assert summary.repeat_offenders(found)[0].fault.endswith(wrong.message)
+
+
+@pytest.mark.parametrize("hosts", [("h", "h", ""), ("", "h", "h"), ("h", "", "h")])
+def test_a_result_that_names_no_host_is_placed_by_its_gpus(history, hosts):
+    nights = enumerate(zip(hosts, (ECC, ECC, "inconclusive"), strict=True))
+    (found,) = history(*(check(night, (host(on=on), outcome)) for night, (on, outcome) in nights)).hosts
+    assert (found.physical_host, found.results, found.offences, found.verdict) == ("h", 3, 2, "fail")
+
+
+def test_gpus_that_move_together_join_no_hosts(history):
+    found = history(check(0, (host(on="old"), CRASH)), check(1, (host(on="new"), "pass")))
+    assert [(each.physical_host, each.failures) for each in found.hosts] == [("old", 1), ("new", 0)]
