@@ -73,7 +73,7 @@ def _run(saved: Saved, source: str, context: dict[str, Any], run_id: str, name: 
 
 
 def _outcome(node: Node) -> Outcome:
-    if node.verdict == "fail" or node.fault:
+    if node.failed:
         return "fail"
     return node.verdict if node.state == "tested" else "untested"
 

@@ -65,6 +65,11 @@ class Node(Struct, gc=False):
     state: str = "tested"
     fault: str = ""
     busbw: _Speed | None = None
+    faults: tuple[Raw, ...] = ()
+
+    @property
+    def failed(self) -> bool:
+        return self.verdict == "fail" or bool(self.fault or self.faults)
 
 
 class Saved(Struct):
@@ -158,15 +163,16 @@ def nodes_of(saved: Saved, name: str) -> tuple[list[Node], dict[str, model.Node]
         failed = [
             model.Node.model_validate_json(bytes(text))
             for node, text in zip(nodes, saved.nodes, strict=True)
-            if node.verdict == "fail" or node.fault
+            if node.failed
         ]
     except ValidationError as error:
         first = error.errors()[0]
         raise _damaged(name, f"a node's {'.'.join(map(str, first['loc']))}: {first['msg']}") from None
     except _DAMAGE as error:
         raise _damaged(name, f"a node: {error}") from None
-    for each in failed:
-        each.faults = each.faults or [fault_of(each, None)]
+    for each in (node for node in failed if not node.faults):
+        fault = fault_of(each, None)
+        each.faults = [fault if each.action == "none" else fault.model_copy(update={"action": each.action})]
     return nodes, {node.name: node for node in failed}
 
 

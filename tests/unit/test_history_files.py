@@ -188,3 +188,20 @@ def test_a_bucket_that_refuses_gives_no_partial_history(bucket):
         read("gs://other")
     with pytest.raises(EnvironmentFailedError, match=r"Cannot read gs://kept/b/result\.json: 403"):
         read("gs://kept")
+
+
+def by_hand(folder, file, name, verdict, node=(), **keys):
+    """With no key but those that docs/results.md promises."""
+    hosts, nodes = [{"name": name, "physical_host": "h"}], [{"name": name, "verdict": verdict, **dict(node)}]
+    result = {"schema": 1, "verdict": verdict, "findings": [], "tables": [], "context": {}, "pairs": []}
+    (folder / file).write_text(json.dumps(result | {"hosts": hosts, "nodes": nodes} | keys))
+    return folder / file
+
+
+@pytest.mark.parametrize(
+    ("verdict", "node", "action"),
+    [("fail", {"action": "report"}, "report"), ("fail", {}, "reboot"), ("pass", {"faults": [dict(ECC)]}, "reboot")],
+)
+def test_a_node_s_own_action_and_faults_stand(tmp_path, verdict, node, action):
+    (found,) = read(by_hand(tmp_path, "a.json", "n", verdict, node, finished="2026-01-01")).hosts
+    assert (found.verdict, found.action) == ("fail", action)
