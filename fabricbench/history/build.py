@@ -27,7 +27,9 @@ def history_of(sources: list[Source], skipped: list[str]) -> model.History:
     if not runs:
         advice = "Found no saved result. Name a folder that holds result.json files, or gs://BUCKET/STACK."
         raise BadInputError(" ".join([*skipped[:_MOST_NAMED], advice]))
-    fleet, in_order = Fleet(), sorted(runs, key=lambda run: (run.time, run.run_id))
+    # A pass clears no failure of the same moment.
+    in_order = sorted(runs, key=lambda run: (run.time, any(each.faults for each in runs[run]), run.run_id))
+    fleet = Fleet()
     machines = {run: {each.host.name: fleet.add(each) for each in runs[run]} for run in in_order}
     declines: dict[Machine | object, list[model.Decline]] = defaultdict(list)
     of_fleets = []

@@ -107,7 +107,9 @@ def _latest_by_check(sightings: Sequence[Sighting]) -> list[Sighting]:
 
 
 def _clears(run: list[Sighting]) -> bool:
-    return any(each.outcome != "inconclusive" for each in run) and not any(each.faults for each in run)
+    return any(each.run.dated and each.outcome != "inconclusive" for each in run) and not any(
+        each.faults for each in run
+    )
 
 
 def _offences(failures: list[Failure]) -> int:

@@ -1,12 +1,13 @@
 """Reads each run once, wherever its copies lie."""
 
 from collections.abc import Callable, Iterator
+from hashlib import sha256
 from typing import Any
 
 from fabricbench.errors import BadInputError
 from fabricbench.history.runs import Measured, runs_in
 from fabricbench.history.saved import context_at_the_end, decode
-from fabricbench.history.sources import Source
+from fabricbench.history.sources import Content, Source
 
 # In the id of a merged result, and so in its folder's name.
 _MERGED = "-all-"
@@ -37,17 +38,19 @@ class Reader:
             return []
 
     def _own_run(self, source: Source, put_off: Callable[[Source], None]) -> list[Measured]:
-        saved = decode(source.read(), source.name)
+        data = source.read()
+        saved = decode(data, source.name)
         if saved.runs:
             put_off(source)
             return []
-        return self._if_new(runs_in(saved, source.name))
+        return self._if_new(runs_in(saved, source), data)
 
-    def _if_new(self, runs: list[Measured]) -> list[Measured]:
-        (measured,) = runs
-        run = measured.run
-        # The result of a log has no id.
-        key = (run.run_id or frozenset(each.host for each in measured.sightings), run.time)
+    def _if_new(self, runs: list[Measured], data: Content) -> list[Measured]:
+        """The result of a log has no id, and one that was made from another may have kept that one's."""
+        ((run, sightings, *_),) = runs
+        hosts = frozenset(each.host for each in sightings)
+        failed = frozenset(each.host.name for each in sightings if each.faults)
+        key = (run.run_id, run.check, run.time if run.dated else sha256(data).digest(), hosts, failed)
         if key in self._own:
             return []
         self._own.add(key)
@@ -59,10 +62,10 @@ class Reader:
             return self._counted(source.folder, [])
         saved = decode(data, source.name)
         if not saved.runs:
-            return self._if_new(runs_in(saved, source.name))
+            return self._if_new(runs_in(saved, source), data)
         if self._ids.issuperset(_ids_in(saved.context)):
             return self._counted(saved.run_id, [])
-        runs = [each for each in runs_in(saved, source.name) if each.run.run_id not in self._ids]
+        runs = [each for each in runs_in(saved, source) if each.run.run_id not in self._ids]
         return self._counted(saved.run_id, runs)
 
     def _counted(self, run_id: str, runs: list[Measured]) -> list[Measured]:

@@ -1,11 +1,13 @@
 """What one run says of each node, and the runs inside a merged result."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from fabricbench.errors import BadInputError
 from fabricbench.history.saved import GpuTest, Host, Node, Saved, hosts_of, nodes_of
+from fabricbench.history.sources import Source
 from fabricbench.results import model
 from fabricbench.results.model import Fault
 from fabricbench.results.times import time_of
@@ -26,6 +28,8 @@ class Run:
     # Only a pass of the same check clears a failure. It is `gpu`, `health`, or a benchmark by name.
     check: str
     cpu_figures: bool
+    # If not, `time` is that of its file: the run was no later, but may be much older.
+    dated: bool
 
 
 class Sighting(NamedTuple):
@@ -46,8 +50,8 @@ class Measured(NamedTuple):
     pair_test: str
 
 
-def runs_in(saved: Saved, source: str) -> list[Measured]:
-    nodes, failed = nodes_of(saved, source)
+def runs_in(saved: Saved, source: Source) -> list[Measured]:
+    nodes, failed = nodes_of(saved, source.name)
     if saved.runs:
         return list(_taken_apart(saved, source, nodes, failed))
     run = _run(saved, source, saved.context, saved.run_id, saved.name, saved.finished)
@@ -56,20 +60,23 @@ def runs_in(saved: Saved, source: str) -> list[Measured]:
     others: Outcome = "took-part" if saved.verdict == "pass" and run.check not in _NODE_CHECKS else "untested"
     sightings = [
         Sighting(run, host, outcomes.get(host.name, others), faults.get(host.name, ()))
-        for host in _hosts(saved, source, nodes)
+        for host in _hosts(saved, source.name, nodes)
     ]
     return [Measured(run, sightings, saved.gpu_tests, _busbw(nodes), _pair_test(saved.context))]
 
 
-def _run(saved: Saved, source: str, context: dict[str, Any], run_id: str, name: str, finished: str = "") -> Run:
-    if not (time := time_of(context, run_id, finished)):
-        raise BadInputError(f"{source} does not say when it was measured.")
+def _run(saved: Saved, source: Source, context: dict[str, Any], run_id: str, name: str, finished: str = "") -> Run:
+    time = time_of(context, run_id, finished) or time_of({}, _id_of(source))
     kind = _settings(context).get("kind")
     if kind is None and not saved.runs:
         kind = "gpu" if saved.gpu_tests else "health" if saved.pairs else None
-    return Run(
-        run_id, source, saved.stack, time, str(kind) if kind in _NODE_CHECKS else f"benchmark {name}", saved.cpu_figures
-    )
+    check = str(kind) if kind in _NODE_CHECKS else f"benchmark {name}"
+    return Run(run_id, source.name, saved.stack, time or source.written(), check, saved.cpu_figures, bool(time))
+
+
+def _id_of(source: Source) -> str:
+    """Its folder's name, if that is a run's. A mere date, or a number, may mean anything."""
+    return source.folder if re.match(r"\d{8}T\d{6}Z-", source.folder) else ""
 
 
 def _outcome(node: Node) -> Outcome:
@@ -99,12 +106,12 @@ def _pair_test(context: dict[str, Any]) -> str:
     return repr([context.get("machine"), *map(_settings(context).get, _PAIR_SETTINGS)])
 
 
-def _taken_apart(saved: Saved, source: str, nodes: list[Node], failed: dict[str, model.Node]) -> Iterator[Measured]:
+def _taken_apart(saved: Saved, source: Source, nodes: list[Node], failed: dict[str, model.Node]) -> Iterator[Measured]:
     """Each node has only its worst verdict here, so the other runs pass it only if they passed as a whole."""
     if not saved.run_id or any(name == run.get("run_id") or "runs" in run for name, run in saved.runs.items()):
         # It keeps one machine for each name, whatever time lies between its parts.
-        raise BadInputError(f"{source} was merged by `report`. Name the results that it was made from.")
-    hosts, worst = _hosts(saved, source, nodes), {node.name: _outcome(node) for node in nodes}
+        raise BadInputError(f"{source.name} was merged by `report`. Name the results that it was made from.")
+    hosts, worst = _hosts(saved, source.name, nodes), {node.name: _outcome(node) for node in nodes}
     checks = {name: _settings(run).get("kind") for name, run in saved.runs.items()}
     pair_runs = [name for name, kind in checks.items() if kind == "health"]
     for name, context in saved.runs.items():

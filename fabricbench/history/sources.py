@@ -23,6 +23,8 @@ class Source(NamedTuple):
 
     name: str
     fetch: Callable[[], Content]
+    # When it was written, in seconds since the epoch.
+    written: Callable[[], float]
 
     @property
     def is_in_a_bucket(self) -> bool:
@@ -62,7 +64,7 @@ def _on_disk(path: str, skip: Callable[[str], None]) -> Iterator[Source]:
     files = [] if Path(path).is_dir() else [Path(path)]
     for folder, _, names in os.walk(path, onerror=partial(_unreadable, skip)) if not files else ():
         files += [Path(folder, name) for name in names if _may_be_a_result(name)]
-    return (Source(str(file), partial(_content, file)) for file in sorted(files))
+    return (Source(str(file), partial(_content, file), partial(os.path.getmtime, file)) for file in sorted(files))
 
 
 def _content(file: Path) -> Content:
@@ -89,12 +91,15 @@ def _in_bucket(url: str) -> list[Source]:
     # Or the stack `prod` would bring `prod-old` along.
     prefix = path if not path or _may_be_a_result(PurePath(path).name) else f"{path.rstrip('/')}/"
     try:
-        blobs = open_bucket(None, name).list_blobs(prefix=prefix, fields="items(name,size),nextPageToken")
+        blobs = open_bucket(None, name).list_blobs(prefix=prefix, fields="items(name,size,updated),nextPageToken")
         results = [blob for blob in blobs if _may_be_a_result(PurePath(blob.name).name)]
     except Exception as error:
         raise EnvironmentFailedError(f"Cannot list {url}: {str(error)[:400].rstrip('.')}. {_CHECK_ACCESS}") from None
-    names = [f"{_BUCKET}{name}/{blob.name}" for blob in results]
-    return [Source(each, partial(_download, blob, each)) for each, blob in zip(names, results, strict=True)]
+    return [_object(blob, f"{_BUCKET}{name}/{blob.name}") for blob in results]
+
+
+def _object(blob: Any, name: str) -> Source:
+    return Source(name, partial(_download, blob, name), lambda: float(blob.updated.timestamp()))
 
 
 def _download(blob: Any, name: str) -> bytes:

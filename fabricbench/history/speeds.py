@@ -69,7 +69,7 @@ class Speeds:
         self._of_nodes: list[tuple[Run, str, str, list[str], NDArray[np.float32], float]] = []
 
     def add(self, measured: Measured) -> None:
-        if measured.run.cpu_figures:
+        if measured.run.cpu_figures or not measured.run.dated:
             return
         if measured.gpu_tests:
             self._add_gpus(measured)

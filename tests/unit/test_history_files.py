@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -98,7 +99,6 @@ TEXT = check(5, (host(), ECC)).to_json()
         ("[]", "is damaged"),
         ('{"a": 1}', "no saved result"),
         ('{"schema": 2, "hosts": {}}', "Upgrade"),
-        ('{"schema": 1}', "does not say when"),
         (TEXT.replace('"index": 1', '"index": "one"'), "gpus[1].index"),
         (TEXT.replace('"busbw": null', '"busbw": -1'), "busbw"),
         (TEXT.replace('"action": "reboot"', '"action": "pray"'), "faults.0.action"),
@@ -136,6 +136,9 @@ def test_paths_and_pages_that_cannot_be_meant_are_refused(tmp_path):
     assert result.read_text() == GPUS.to_json()
 
 
+UPLOADED = "2026-03-01T00:00:00.000Z"
+
+
 @pytest.fixture
 def bucket(monkeypatch):
     """Cloud Storage's listing, one object a page, and its download. With a token, no credentials are looked for."""
@@ -149,7 +152,12 @@ def bucket(monkeypatch):
                 names = sorted(each for each in objects if each.startswith(query.get("prefix", [""])[0]))
                 page = int(query.get("pageToken", [0])[0])
                 more = {"nextPageToken": str(page + 1)} if names[page + 1 :] else {}
-                body = json.dumps({"items": [{"name": each, "size": "1"} for each in names[page : page + 1]], **more})
+                body = json.dumps(
+                    {
+                        "items": [{"name": each, "size": "1", "updated": UPLOADED} for each in names[page : page + 1]],
+                        **more,
+                    }
+                )
             else:
                 downloads.extend(filter(None, [name]))
                 body = objects.get(name)
@@ -205,3 +213,32 @@ def by_hand(folder, file, name, verdict, node=(), **keys):
 def test_a_node_s_own_action_and_faults_stand(tmp_path, verdict, node, action):
     (found,) = read(by_hand(tmp_path, "a.json", "n", verdict, node, finished="2026-01-01")).hosts
     assert (found.verdict, found.action) == ("fail", action)
+
+
+def test_results_that_tell_no_time_count_and_their_copies_do_not(tmp_path):
+    for file, name, day in (("a.json", "n0", 1), ("b.json", "n1", 2), ("copy.json", "n0", 3)):
+        os.utime(by_hand(tmp_path, file, name, "fail"), (0, day * 86400))
+    (found,) = read(tmp_path).hosts
+    assert (found.nodes, found.results, found.failures, found.last_seen[:10]) == (["n0", "n1"], 2, 2, "1970-01-03")
+
+
+@pytest.mark.parametrize(("folder", "verdict"), [("20260201", "fail"), ("20260201T030000Z-health-ab12", "pass")])
+def test_a_pass_of_unknown_age_clears_nothing(tmp_path, folder, verdict):
+    by_hand(tmp_path, "a.json", "n", "fail", finished="2026-01-01")
+    (tmp_path / folder).mkdir()
+    os.utime(by_hand(tmp_path / folder, "result.json", "n", "pass"), (0, 2e9))
+    assert [(each.results, each.verdict) for each in read(tmp_path).hosts] == [(2, verdict)]
+
+
+def test_an_object_that_tells_no_time_has_that_of_its_upload(bucket, tmp_path):
+    bucket[0]["a.json"] = by_hand(tmp_path, "a.json", "n", "fail").read_text()
+    assert read("gs://kept").last_seen[:10] == UPLOADED[:10]
+
+
+@pytest.mark.parametrize("keys", [{}, {"run_id": "same"}])
+@pytest.mark.parametrize("files", [("a.json", "b.json"), ("b.json", "a.json")])
+def test_a_failure_is_no_copy_of_a_pass(tmp_path, files, keys):
+    for file, verdict in zip(files, ("pass", "fail"), strict=True):
+        by_hand(tmp_path, file, "n", verdict, finished="2026-01-01", **keys)
+    (found,) = read(tmp_path).hosts
+    assert (found.results, found.failures, found.verdict) == (2, 1, "fail")
