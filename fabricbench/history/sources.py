@@ -62,7 +62,10 @@ def _on_disk(path: str, skip: Callable[[str], None]) -> Iterator[Source]:
             f"{path or 'An empty path'} does not exist. Name a folder of results, or gs://BUCKET/STACK."
         )
     files = [] if Path(path).is_dir() else [Path(path)]
-    for folder, _, names in os.walk(path, onerror=partial(_unreadable, skip)) if not files else ():
+    for folder, folders, names in os.walk(path, onerror=partial(_unreadable, skip)) if not files else ():
+        for link in (each for name in folders if (each := Path(folder, name)).is_symlink()):
+            if not link.resolve().is_relative_to(Path(path).resolve()):
+                skip(f"{link} links to a folder elsewhere. To read that, name it too.")
         files += [Path(folder, name) for name in names if _may_be_a_result(name)]
     return (Source(str(file), partial(_content, file), partial(os.path.getmtime, file)) for file in sorted(files))
 

@@ -44,7 +44,10 @@ def _entry_lines(heading: str, entry: summary.Entry) -> list[str]:
 def _hosts(history: History) -> Grid:
     header = ["physical host", "latest node", "results", "failures", "verdict", "judged"]
     rows = [
-        [host.physical_host, host.nodes[-1], str(host.results), str(host.failures), host.verdict, host.last_judged[:10]]
+        [
+            (host.physical_host or "not known") + (" (rehearsal)" if host.cpu_figures else ""),
+            *map(str, (host.nodes[-1], host.results, host.failures, host.verdict, host.last_judged[:10])),
+        ]
         for host in history.hosts
     ]
     return Grid("Each host", header, rows, numeric=False)

@@ -158,7 +158,7 @@ def test_a_hidden_serial_number_joins_no_machines(history, serial):
 def test_a_rehearsal_is_held_against_no_real_host(history):
     found = history(check(0, (host(), "pass")), *(check(n, (host(), ECC), cpu_figures=True) for n in (1, 2)))
     assert [(each.cpu_figures, each.failures) for each in found.hosts] == [(True, 2), (False, 0)]
-    assert "Repeat offender: Host h (rehearsal)" in to_terminal(found)
+    assert "Repeat offender: Host h (rehearsal)" in (text := to_terminal(found)) and "\n  h (rehearsal)  " in text
 
 
 def test_a_real_check_on_kubernetes_shows_a_fault_that_outlives_a_reboot(tmp_path):

@@ -242,3 +242,12 @@ def test_a_failure_is_no_copy_of_a_pass(tmp_path, files, keys):
         by_hand(tmp_path, file, "n", verdict, finished="2026-01-01", **keys)
     (found,) = read(tmp_path).hosts
     assert (found.results, found.failures, found.verdict) == (2, 1, "fail")
+
+
+def test_a_linked_folder_is_not_left_out_in_silence(tmp_path, capsys):
+    results = save(tmp_path / "results", GPUS)
+    (results / "latest").symlink_to(GPUS.run_id)
+    (results / "archive").symlink_to(save(tmp_path / "old", HEALTH[0]))
+    show_history([str(results)], True, None)
+    (skipped,) = json.loads(capsys.readouterr().out)["skipped"]
+    assert "archive links to a folder elsewhere" in skipped
