@@ -1,6 +1,7 @@
 # Acceptance of a new block. Set the zone, the reservation and its size.
 config:
   gcp:zone: us-central1-a
+  fabricbench:ttl: 6h
   fabricbench:pools:
     mega:
       machineType: a3-megagpu-8g

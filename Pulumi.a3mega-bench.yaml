@@ -1,6 +1,7 @@
 # Two A3 Mega nodes, NCCL over TCPXO.
 config:
   gcp:zone: us-central1-a
+  fabricbench:ttl: 2h
   fabricbench:pools:
     mega:
       machineType: a3-megagpu-8g

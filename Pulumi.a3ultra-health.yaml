@@ -1,6 +1,7 @@
 # Four A3 Ultra nodes, pairwise health check over RDMA.
 config:
   gcp:zone: us-central1-b
+  fabricbench:ttl: 2h
   fabricbench:pools:
     ultra:
       machineType: a3-ultragpu-8g

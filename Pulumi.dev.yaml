@@ -1,6 +1,7 @@
 # The cheapest run with two GPUs.
 config:
   gcp:zone: us-central1-b
+  fabricbench:ttl: 2h
   fabricbench:pools:
     g4:
       machineType: g4-standard-96

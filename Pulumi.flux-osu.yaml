@@ -1,6 +1,7 @@
 # OSU latency in a Flux MiniCluster, HPC-X beside Open MPI, over TCP.
 config:
   gcp:zone: us-central1-b
+  fabricbench:ttl: 2h
   fabricbench:pools:
     g4:
       machineType: g4-standard-48

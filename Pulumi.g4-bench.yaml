@@ -1,6 +1,7 @@
 # Two G4 nodes, NCCL within one and between both.
 config:
   gcp:zone: us-central1-b
+  fabricbench:ttl: 3h
   fabricbench:pools:
     g4:
       machineType: g4-standard-96

@@ -1,6 +1,7 @@
 # Every GPU of four A3 Mega nodes, all at once.
 config:
   gcp:zone: us-central1-a
+  fabricbench:ttl: 2h
   fabricbench:pools:
     mega:
       machineType: a3-megagpu-8g

@@ -3,6 +3,7 @@
 from .gcp.apis import ProjectApis, ProjectApisArgs
 from .gcp.bucket import ResultsBucket, ResultsBucketArgs
 from .gcp.cluster import GkeCluster, GkeClusterArgs, kubeconfig_for
+from .gcp.expiry import Expiry, ExpiryArgs
 from .gcp.gpu_networks import GpuNetworks, GpuNetworksArgs, GpuSubnet
 from .gcp.gpu_pool import EmptiedPool, EmptiedPoolArgs, GpuPool, GpuPoolArgs
 from .gcp.network import PrimaryNetwork, PrimaryNetworkArgs
@@ -26,6 +27,8 @@ __all__ = [
     "CollectiveArgs",
     "EmptiedPool",
     "EmptiedPoolArgs",
+    "Expiry",
+    "ExpiryArgs",
     "FloorsArgs",
     "FluxOperator",
     "FluxOperatorArgs",

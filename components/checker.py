@@ -9,6 +9,7 @@ import pulumi
 from pydantic import Field, ValidationError
 from pydantic.alias_generators import to_snake
 
+from fabricbench.deadlines import Deadline
 from fabricbench.errors import suggest
 from fabricbench.hardware import pools
 from fabricbench.schema import fields
@@ -49,6 +50,8 @@ class _Shared(fields.Section):
     pull_secret_names: tuple[sections.Name, ...] = ()
     results_dir: fields.Text | None = None
     bucket: sections.BucketName | None = None
+    deadline: Deadline | None = None
+    generation: fields.Number = Field(0, ge=0)
 
 
 class Checker:

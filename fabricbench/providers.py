@@ -94,6 +94,33 @@ class SummaryProvider(_OncePerTrigger):
         return CreateResult(result.run_id, outs)
 
 
+class DeadlineProvider(ResourceProvider):
+    """Updates in place, so that nothing that waits for the deadline is replaced with it."""
+
+    serialize_as_secret_always = False
+
+    def create(self, props: Props) -> CreateResult:
+        return CreateResult("deadline", self._from_now(props))
+
+    def update(self, _id: str, _olds: Props, _news: Props) -> UpdateResult:
+        return UpdateResult(self._from_now(_news))
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> DiffResult:
+        from fabricbench.collect.clock import Clock
+        from fabricbench.deadlines import has_passed
+
+        edited = any(_olds[key] != _news[key] for key in ("ttl", "renew"))
+        # One that has passed would not guard a pool that a refresh brings back.
+        return DiffResult(changes=edited or has_passed(_olds["expires"], Clock().time()))
+
+    @staticmethod
+    def _from_now(props: Props) -> Props:
+        from fabricbench.collect.clock import Clock
+        from fabricbench.deadlines import deadline_after
+
+        return {"ttl": props["ttl"], "renew": props["renew"], "expires": deadline_after(props["ttl"], Clock().time())}
+
+
 class VerdictError(Exception):
     pass
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from fabricbench.replacement import CLUSTER, NODE_POOL
 
-# Our resources have fixed names, so their ids follow from their inputs. These are the provider's import formats.
+# A resource's inputs have its name, even one that Pulumi chose, and so its id. These are the provider's import formats.
 ID_FORMATS = {
     CLUSTER: "projects/{project}/locations/{location}/clusters/{name}",
     NODE_POOL: "{project}/{location}/{cluster}/{name}",
@@ -16,6 +16,7 @@ ID_FORMATS = {
     "gcp:serviceaccount/account:Account": (
         "projects/{project}/serviceAccounts/{accountId}@{project}.iam.gserviceaccount.com"
     ),
+    "gcp:cloudscheduler/job:Job": "projects/{project}/locations/{region}/jobs/{name}",
     "gcp:projects/iAMMember:IAMMember": "{project}/{role}/{member}",
 }
 

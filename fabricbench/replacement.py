@@ -33,6 +33,7 @@ _REPLACING = {
     "gcp:compute/routerNat:RouterNat": ("router", "region"),
     "gcp:serviceaccount/account:Account": ("accountId",),
     "gcp:projects/iAMMember:IAMMember": ("role", "member"),
+    "gcp:cloudscheduler/job:Job": ("region",),
     "gcp:storage/bucket:Bucket": ("location",),
     "kubernetes:batch/v1:Job": ("spec.template", "spec.completions", "spec.parallelism", "spec.selector"),
     "kubernetes:core/v1:Secret": ("type", "data", "stringData"),

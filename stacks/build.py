@@ -7,10 +7,12 @@ import pulumi
 
 from fabricbench.costs import billing_notice
 from fabricbench.settings import Settings
+from fabricbench.settings.renewal import LastDeadline, only_extends
 from fabricbench.v1.upgrade import is_outdated
+from stacks.expiry import last_deadline
 from stacks.found import Found
 from stacks.google import on_new_cluster, results_bucket
-from stacks.kubernetes import on_existing_cluster
+from stacks.kubernetes import Cluster, on_existing_cluster
 from stacks.preview import explain
 from stacks.removed import removed_pools
 from stacks.runs import start_runs
@@ -27,34 +29,47 @@ def build(settings: Settings, found: Found | None = None) -> dict[str, Any]:
     last, removed, bucket = last_outputs(), removed_pools(settings), results_bucket(settings)
     bucket_name = bucket.name if bucket else ""
     outputs: dict[str, Any] = {"billing": billing_notice(settings), "bucket": bucket_name}
-    cluster = None
+    deadline = last_deadline(settings, found)
+    attempts, cluster = next_attempts(settings, last, deadline), None
     if settings.existing_cluster:
         cluster = on_existing_cluster(settings, found.left_releases)
     elif settings.new_cluster:
-        cluster = on_new_cluster(settings, bucket, removed, found)
+        cluster = on_new_cluster(settings, bucket, removed, found, deadline, attempts)
         outputs["connect"] = (
             f"gcloud container clusters get-credentials {settings.prefix} --dns-endpoint "
             f"--location {settings.region} --project {settings.project}"
         )
         _explain_stockouts(settings, last)
 
-    attempts = {
-        each.run.name: next_attempt(last.get("runs", {}).get(each.run.name), is_outdated(each, last))
-        for each in settings.workloads
-    }
     last_attempts = {name: int(run["attempt"]) for name, run in last.get("runs", {}).items()}
     runs = start_runs(settings, cluster, attempts, bucket_name, last_attempts)
     for name in (workload.run.name for workload in settings.workloads if workload.interactive):
         outputs.setdefault("attach", {})[name] = runs.pop(name).attach.apply(partial(concealed, settings.mask))
     if pulumi.runtime.is_dry_run():
         explain(settings, runs, last)
-    outputs = concealed(settings.mask, outputs) | conclude(settings, runs, attempts, last, bucket_name)
+    expires = _expires(settings, cluster)
+    outputs = concealed(settings.mask, outputs) | conclude(settings, runs, attempts, last, bucket_name, expires)
     return {key: value for key, value in outputs.items() if not isinstance(value, str) or value}
 
 
-def next_attempt(last: dict[str, Any] | None, outdated: bool = False) -> int:
+def next_attempts(settings: Settings, last: dict[str, Any], deadline: LastDeadline) -> dict[str, int]:
     """A new number gives a new Job, so a run that did not pass runs again and one that did is left alone."""
-    return int(last["attempt"]) + (last["verdict"] != "pass" or outdated) if last else 1
+    attempts, extends = {}, only_extends(settings, last.get("settings", {}))
+    for workload in settings.workloads:
+        name, attempt = workload.run.name, 1
+        if run := last.get("runs", {}).get(name):
+            has_new_nodes = any(map(deadline.has_lost, workload.run.pool))
+            is_due = run["verdict"] != "pass" and not extends
+            attempt = int(run["attempt"]) + (is_due or is_outdated(workload, last) or has_new_nodes)
+        attempts[name] = max(attempt, deadline.renewal.attempts.get(name, 1))
+    return attempts
+
+
+def _expires(settings: Settings, cluster: Cluster | None) -> pulumi.Output[str] | None:
+    """Only after the pools, so that the stack's last outputs reach the engine after those that were sent ahead."""
+    if not (settings.ttl and cluster) or (expires := cluster.deadline) is None:
+        return None
+    return pulumi.Output.all(*cluster.pools.values()).apply(lambda _: expires, run_with_unknowns=True)
 
 
 def _explain_stockouts(settings: Settings, last: dict[str, Any]) -> None:

@@ -12,6 +12,8 @@ class Found:
     # What each pool's reservation asks of it. A pool is absent where that could not be read.
     placement_policies: dict[str, str | None] = field(default_factory=dict)
     periodic_maintenance: dict[str, bool] = field(default_factory=dict)
+    # The names of the cluster's node pools at Google, if they could be read.
+    node_pools: set[str] | None = None
     # The Helm releases that this stack installed on an existing cluster, and left there at destroy.
     left_releases: set[str] = field(default_factory=set)
 

@@ -1,5 +1,6 @@
 """A new cluster on GKE, with its networks and GPU pools, and the bucket."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pulumi
@@ -14,9 +15,12 @@ from components import (
     ProjectApis,
     ResultsBucket,
 )
+from components.gcp.apis import APIS
 from components.v1.aliases import for_the_bucket, with_old_names
 from components.v1.pools import by_path, without_a_duration
 from fabricbench.settings import Settings
+from fabricbench.settings.renewal import LastDeadline
+from stacks.expiry import guard_pools
 from stacks.found import Found
 from stacks.kubernetes import Cluster, prepare_for_runs
 from stacks.reservations import taken_over
@@ -38,8 +42,16 @@ def results_bucket(settings: Settings) -> ResultsBucket | None:
     return ResultsBucket(name, args, for_the_bucket(name))
 
 
-def on_new_cluster(settings: Settings, bucket: ResultsBucket | None, removed_pools: list[str], found: Found) -> Cluster:
-    apis = [ProjectApis("apis", {}, with_old_names("apis"))] if settings.enable_apis else []
+def on_new_cluster(
+    settings: Settings,
+    bucket: ResultsBucket | None,
+    removed_pools: list[str],
+    found: Found,
+    deadline: LastDeadline,
+    attempts: Mapping[str, int],
+) -> Cluster:
+    needed = [*APIS, "cloudscheduler"] if settings.ttl else APIS
+    apis = [ProjectApis("apis", {"apis": needed}, with_old_names("apis"))] if settings.enable_apis else []
     primary, gpu_networks = _primary_network(settings, apis), _gpu_networks(settings, apis)
     gke = _gke_cluster(settings, primary, apis)
     on_gke = pulumi.ResourceOptions(provider=gke.provider, deleted_with=gke.cluster)
@@ -57,15 +69,24 @@ def on_new_cluster(settings: Settings, bucket: ResultsBucket | None, removed_poo
     emptied = [EmptiedPool(name, joining | {"zone": settings.zone}) for name in removed_pools]
     cluster.after = [pool.name for pool in emptied]
     # The GPUs come last, so that nothing else is waited for, or can fail, while they bill.
-    first: list[pulumi.Resource] = [*emptied, gke.system_pool, gpu_networks, network_objects]
+    first: list[pulumi.Input[pulumi.Resource]] = [*emptied, gke.system_pool, gpu_networks, network_objects]
     if bucket:
         first.append(bucket)
         if settings.grant_roles and any(workload.writes_traces for workload in settings.workloads):
             first.append(bucket.let_pods_write(settings.prefix, gke.cluster))
-    standing = standing_pools(settings)
+    # The deadline comes just before them, so that the time for all the rest is not taken from it.
+    all_but_pools = [*first, *(each for name in settings.pools for each in cluster.needed_by[name])]
+    if expiry := guard_pools(settings, deadline, attempts, gke.name, pulumi.ResourceOptions(depends_on=all_but_pools)):
+        first += expiry.guards
+        cluster.deadline = expiry.expires
+    elif deadline.expires and not deadline.has_passed:
+        # Pulumi deletes last, so a ttl that was just removed still holds while the runs go on.
+        cluster.deadline = pulumi.Output.from_input(deadline.expires)
+    standing = {name: pool for name, pool in standing_pools(settings).items() if not deadline.has_lost(name)}
     for name, pool in settings.pools.items():
         args = pool.arguments() | joining | taken_over(found, name, pool, standing.get(name))
         args |= {"zone": settings.zone_of(pool), "subnets": gpu_networks.subnets, "project": settings.project}
+        args["generation"] = deadline.next_generation(name)
         options = pulumi.ResourceOptions(depends_on=[*first, *cluster.needed_by[name]])
         cluster.pools[name] = _gpu_pool(name, args, options, standing.get(name)).name
     return cluster

@@ -29,6 +29,8 @@ class Cluster:
     pools: dict[str, pulumi.Output[str]] = field(default_factory=dict)
     # What else every run waits for.
     after: list[pulumi.Output[str]] = field(default_factory=list)
+    # When Google deletes those pools, if it does.
+    deadline: pulumi.Output[str] | None = None
 
 
 def namespace_for(settings: Settings, launcher: str) -> str:

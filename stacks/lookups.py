@@ -17,6 +17,7 @@ from stacks.standing import standing_pools
 def look_up(settings: Settings) -> Found:
     found, cluster, staying = Found(), _cluster(settings), standing_pools(settings)
     at_google = list(cluster.node_pools or ()) if cluster else []
+    found.node_pools = {each.name for each in at_google} if cluster else None
     for name, pool in settings.pools.items():
         if pool.reservation:
             with found.trying(f"the reservation of pool {name}"):

@@ -64,5 +64,7 @@ def _on_kubernetes(
         "pull_secret_names": [secret.name for secret in settings.image_pull_secrets],
         "after": cluster.after,
     }
+    if cluster.deadline is not None:
+        args["deadline"] = cluster.deadline
     needed = [resource for name in workload.run.pool for resource in cluster.needed_by[name]]
     return Run(workload.run.name, args, cluster.options.merge(opts).merge(pulumi.ResourceOptions(depends_on=needed)))

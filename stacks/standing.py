@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from components.gcp.node_config import DRIVERS
+from components.gcp.node_config import DRIVERS, GENERATION_KEY
 from fabricbench.hardware.pools import LONGEST_RUN_DURATION
 from fabricbench.settings import Settings
 from stacks.state import last_resources
@@ -34,6 +34,11 @@ def standing_pools(settings: Settings) -> dict[str, StandingPool]:
         for name, outputs in pools_in_the_state().items()
         if name in settings.pools and _stays(settings, name, outputs)
     }
+
+
+def pool_generations() -> dict[str, int]:
+    path = f"nodeConfig.metadata.{GENERATION_KEY}"
+    return {name: int(_at(outputs, path) or 0) for name, outputs in pools_in_the_state().items()}
 
 
 def _values(outputs: dict[str, Any]) -> StandingPool:

@@ -30,15 +30,8 @@ def verdict_withdrawn() -> Iterator[None]:
     An update that fails or is cancelled ends with the last outputs that reached the engine. Ours wait for the runs,
     so the old ones are sent ahead.
     """
-    # Even a first update that fails must leave an output, for `last_resources`.
-    withdrawn = last_outputs() or {"settings": {}}
-    for name in withdrawn.keys() & set(_last_update()["secretOutputNames"]):
-        withdrawn[name] = pulumi.Output.secret(withdrawn[name])
-    if "verdict" in withdrawn:
-        withdrawn["verdict"] = "inconclusive"
-    stack = pulumi.runtime.get_root_resource()
-    assert isinstance(stack, pulumi.ComponentResource)
-    stack.register_outputs(withdrawn)
+    withdrawn = _withdrawn()
+    _send(withdrawn)
     try:
         yield
     except Exception:
@@ -46,6 +39,27 @@ def verdict_withdrawn() -> Iterator[None]:
         for name, value in withdrawn.items():
             pulumi.export(name, value)
         raise
+
+
+def send_ahead(name: str, value: str) -> None:
+    """Adds to those outputs one that is true however the update ends."""
+    _send(_withdrawn() | {name: value})
+
+
+def _withdrawn() -> dict[str, Any]:
+    # Even a first update that fails must leave an output, for `last_resources`.
+    withdrawn = last_outputs() or {"settings": {}}
+    for name in withdrawn.keys() & set(_last_update()["secretOutputNames"]):
+        withdrawn[name] = pulumi.Output.secret(withdrawn[name])
+    if "verdict" in withdrawn:
+        withdrawn["verdict"] = "inconclusive"
+    return withdrawn
+
+
+def _send(outputs: dict[str, Any]) -> None:
+    stack = pulumi.runtime.get_root_resource()
+    assert isinstance(stack, pulumi.ComponentResource)
+    stack.register_outputs(outputs)
 
 
 def _last_update() -> dict[str, Any]:

@@ -8,9 +8,9 @@ import pulumi
 
 from components import Run
 from components.runs.dynamic import Gate, Summary
-from fabricbench.collect.clock import timestamp
+from fabricbench.collect.clock import Clock, timestamp
 from fabricbench.collect.store import Destination
-from fabricbench.costs import billing_notice
+from fabricbench.costs import billing_notice, deadline_notice
 from fabricbench.masking import MASK
 from fabricbench.report.grids import reason
 from fabricbench.report.text import to_terminal
@@ -27,11 +27,16 @@ def conclude(
     attempts: dict[str, int],
     last: dict[str, Any],
     bucket: pulumi.Input[str],
+    expires: pulumi.Output[str] | None = None,
 ) -> dict[str, Any]:
-    record = pulumi.Output.secret(record_of(settings))
+    always: dict[str, Any] = {"settings": pulumi.Output.secret(record_of(settings))}
+    if expires is not None:
+        always["expires"] = or_else(expires, last.get("expires", ""))
     if not measured:
         pulumi.log.info(billing_notice(settings))
-        return {"settings": record}
+        if expires is not None:
+            expires.apply(lambda known: pulumi.log.info(deadline_notice(settings, known, Clock().time())))
+        return always
     began = timestamp()
     texts = [run.result for run in measured.values()]
     results = pulumi.Output.all(*texts).apply(lambda each: [Result.model_validate_json(text) for text in each])
@@ -40,11 +45,11 @@ def conclude(
     summary = Summary("summary", destination, texts, run_ids, bucket)
 
     def announce(values: list[Any]) -> dict[str, Any]:
-        each, folder = values
-        pulumi.log.info(closing_words(settings, each, folder, last, began))
+        each, folder, deadline = values
+        pulumi.log.info(closing_words(settings, each, folder, last, began, deadline))
         return {result.name: brief(result, attempts[result.name]) for result in each}
 
-    runs = pulumi.Output.all(results, summary.folder).apply(announce)
+    runs = pulumi.Output.all(results, summary.folder, "" if expires is None else expires).apply(announce)
     if settings.fail_on_verdict:
         Gate("gate", runs.apply(json.dumps))
     verdict = pulumi.Output.all(*(run.verdict for run in measured.values())).apply(worst)
@@ -52,7 +57,7 @@ def conclude(
         "verdict": or_else(verdict, "inconclusive"),
         "runs": with_true_folders(settings, or_else(runs, last.get("runs", {}))),
         "results": with_true_folders(settings, or_else(summary.folder, last.get("results", ""))),
-        "settings": record,
+        **always,
     }
 
 
@@ -93,7 +98,9 @@ def brief(result: Result, attempt: int) -> dict[str, Any]:
     }
 
 
-def closing_words(settings: Settings, results: list[Result], folder: str, last: dict[str, Any], began: str) -> str:
+def closing_words(
+    settings: Settings, results: list[Result], folder: str, last: dict[str, Any], began: str, expires: str = ""
+) -> str:
     reported = {run["runId"] for run in last.get("runs", {}).values()}
     # An update that died may have left a result that is old, and has never been shown.
     old = [result for result in results if result.run_id in reported or result.finished < began]
@@ -102,4 +109,8 @@ def closing_words(settings: Settings, results: list[Result], folder: str, last: 
         lines.insert(0, to_terminal(merge(results)).rstrip())
     if old:
         lines.append("To measure again: pulumi config set rerun $(date +%s) && pulumi up")
-    return "\n".join([*lines, f"Results: {folder or 'not saved'}", billing_notice(settings)]).rstrip()
+    lines += [f"Results: {folder or 'not saved'}", billing_notice(settings)]
+    if expires:
+        rejected = any(node.verdict == "fail" for result in results for node in result.nodes)
+        lines.append(deadline_notice(settings, expires, Clock().time(), rejected))
+    return "\n".join(lines).rstrip()

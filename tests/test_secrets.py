@@ -44,6 +44,7 @@ STACKS = {
         "imagePullSecrets": [{"name": "mirror", "dockerConfigJson": '{"auths": {"canary": {}}}'}],
         "bucket": {"create": True, "name": "kept"},
         "rerun": "canary-rerun",
+        **{"ttl": "4h", "ttlServiceAccount": "canary-timer@example.com"},
         "pools": {
             "mega": {
                 "machineType": "a3-megagpu-8g",

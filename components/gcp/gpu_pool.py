@@ -36,6 +36,8 @@ class GpuPoolArgs(PoolOptions, NodeOptions, total=False):
     """Those of a `GpuNetworks`. Only a machine without extra NICs needs none."""
     name: str
     """The node pool's name. Without it, the component's."""
+    generation: int
+    """Any higher number replaces the pool, as is needed once Google has deleted it. Without it, 0."""
     project: pulumi.Input[str]
     """The provider's project. Without it, the provider is asked."""
 
@@ -81,7 +83,7 @@ class GpuPool(Component):
                     {"network": each["vpc"], "subnetwork": each["subnet"]} for each in subnets
                 ],
             },
-            node_config=gpu_node_config(pool, args, self._reservation(args)),
+            node_config=gpu_node_config(pool, args, self._reservation(args), args.get("generation", 0)),
             opts=self._child(
                 # Quota and reservations rarely hold the old pool and the new one at once.
                 delete_before_replace=True,

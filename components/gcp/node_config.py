@@ -13,6 +13,7 @@ from fabricbench.hardware.pools import LONGEST_RUN_DURATION, Pool
 SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 # What a standing pool keeps. GKE answers a change of its labels by recreating every node.
 SET_ONCE = ["initialNodeCount", "nodeConfig.resourceLabels"]
+GENERATION_KEY = "fabricbench-generation"
 _PLAIN_MACHINE = "e2-standard-4"
 DRIVERS = {"latest": "LATEST", "default": "DEFAULT", "installer": "INSTALLATION_DISABLED"}
 
@@ -40,7 +41,7 @@ def plain_node_config(options: NodeOptions) -> container.NodePoolNodeConfigArgsD
 
 
 def gpu_node_config(
-    pool: Pool, options: NodeOptions, reservation: pulumi.Input[str] | None
+    pool: Pool, options: NodeOptions, reservation: pulumi.Input[str] | None, generation: int = 0
 ) -> container.NodePoolNodeConfigArgsDict:
     """States what GKE would otherwise fill in, since the next update would then want a new pool."""
     machine = pool.machine
@@ -67,6 +68,8 @@ def gpu_node_config(
         "reservation_affinity": _reservation_affinity(reservation),
         "host_maintenance_policy": {"maintenance_interval": "PERIODIC"} if pool.periodic_maintenance else None,
         "labels": {QUEUED_LABEL: "true"} if pool.capacity == "queued" else None,
+        # Any change here replaces the pool. GKE adds the first key in any case.
+        "metadata": {"disable-legacy-endpoints": "true", GENERATION_KEY: str(generation)} if generation else None,
         "taints": [{"key": GPU, "value": "present", "effect": "NO_SCHEDULE"}],
         # Secure boot refuses the kernel modules that the installer DaemonSet builds.
         "shielded_instance_config": {

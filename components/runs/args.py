@@ -56,6 +56,8 @@ class RunOptions(TypedDict, total=False):
     """The `job`s of checks that a later one of their kind has followed. Nodes that did not pass them are left out."""
     retest_of: pulumi.Input[str]
     """The `job` of an earlier attempt at this check. Only the nodes that did not pass it are tested."""
+    deadline: pulumi.Input[str]
+    """The `expires` of the pools' `Expiry`. A run that is not over by then is `inconclusive`, and blames no node."""
     results_dir: pulumi.Input[str]
     """Where the result is saved. Without it, `results`."""
     bucket: pulumi.Input[str]

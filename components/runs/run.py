@@ -137,6 +137,8 @@ class Run(Component):
             "bucket": args.get("bucket", ""),
             "with_page": reports,
         }
+        if "deadline" in args:
+            props["deadline"] = args["deadline"]
         self._collector = collector = Collector(
             name, props, self._child(provider=self._process, depends_on=self._earlier)
         )

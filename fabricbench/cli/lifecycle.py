@@ -60,7 +60,7 @@ def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Ver
                 status, cause = pulumi.stream("up", "--yes", *flags_for_up(stack.program))
                 runs = pulumi.runs()
             finally:
-                if not _kept_for_rejects(runs, keep_on_reject, stack):
+                if not _kept_for_rejects(runs, keep_on_reject, stack, settings):
                     _destroy(pulumi, stack, settings.project)
                     _say("\n".join(["Destroyed.", *reservation_notices(settings)]))
     # A failed update keeps the outputs of the one before it.
@@ -76,12 +76,14 @@ def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Ver
     raise EnvironmentFailedError(f"{what} {why}")
 
 
-def _kept_for_rejects(runs: dict[str, Any], keep_on_reject: bool, stack: Stack) -> bool:
+def _kept_for_rejects(runs: dict[str, Any], keep_on_reject: bool, stack: Stack, settings: Settings) -> bool:
     if not (rejected := sorted({node for run in runs.values() for node in run["rejectedNodes"]})):
         return False
     said = f"Rejected: {', '.join(rejected)}. A host can be reported to Google only while its VM is alive."
     if keep_on_reject:
         _say(f"{said}\nThe cluster is kept, and bills until: pulumi destroy -s {stack.full_name}")
+        if settings.ttl:
+            _say("Its GPU nodes still go at the deadline above, unless you set a new ttl and run pulumi up.")
     else:
         _say(f"{said}\nDestroying now. The nodes' identities stay in the results. --keep-on-reject would keep the VMs.")
     return keep_on_reject

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from fabricbench.deadlines import has_passed
 from fabricbench.kinds.backend import HaltError
 
 # `fabricbench run` creates the file that this names to stop collectors, which Pulumi's first Ctrl-C does not.
@@ -19,6 +20,9 @@ _LAST_TURN_SECONDS = 5
 
 
 class Clock:
+    # When Google deletes the run's nodes, if it does.
+    deadline = ""
+
     def now(self) -> float:
         """For limits. It never jumps."""
         return time.monotonic()
@@ -49,6 +53,15 @@ class Clock:
         thread = threading.Thread(target=repeat, daemon=True)
         thread.start()
         return stop
+
+    def stop_if_due(self) -> None:
+        stop_if_asked()
+        self.stop_at_deadline()
+
+    def stop_at_deadline(self) -> None:
+        if self.deadline and has_passed(self.deadline, self.time()):
+            message = f"The ttl ran out at {self.deadline}, before the run was over, and Google deletes its nodes."
+            raise HaltError("ttl-expired", message, "Raise ttl, and run up again. No node is at fault.")
 
 
 class Progress:

@@ -19,10 +19,14 @@ def collect(workload: Workload, connect: Connect, store: Store, clock: Clock) ->
     with noting_halts(measured):
         backend = connect(workload, store, clock)
         with noting_halts(measured):
+            clock.stop_at_deadline()
             workload.direct(backend, measured)
         measured.log = store.read(RUN_LOG)
         with noting_halts(measured):
             workload.look_for_causes(backend, measured)
+        # This machine may have slept through it, and then seen only what dying nodes said.
+        with noting_halts(measured):
+            clock.stop_at_deadline()
         measured.context = backend.context
         backend.release(finished=not measured.halts)
     measured.log = store.read(RUN_LOG)

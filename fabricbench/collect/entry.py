@@ -26,7 +26,9 @@ def collect_and_save(props: Props) -> Result:
     destination, bucket = Destination.model_validate_json(props["destination"]), props["bucket"]
     run_id = new_run_id(workload.run.name)
     store, backend = Store(destination, run_id, bucket), _slurm if workload.target.slurm else _kubernetes
-    measured = collect(workload, partial(backend, props), store, Clock())
+    clock = Clock()
+    clock.deadline = props.get("deadline", "")
+    measured = collect(workload, partial(backend, props), store, clock)
     result = result_of(workload, measured, run_id, destination.stack)
     result.context["job"] = props["job"]
     if workload.writes_traces:

@@ -29,7 +29,7 @@ def result_of(workload: Workload, measured: Measurements, run_id: str, stack: st
     """The verdict, with all that it takes to repeat the run."""
     judged = None
     with noting_halts(measured):
-        judged = workload.judge(measured)
+        judged = _judged(workload, measured)
     judged = judged or Result(findings=measured.halts).settle()
     context = _context(workload) | measured.context | judged.context
     if measured.turnout:
@@ -56,13 +56,21 @@ def judge_again(file: Path) -> Result:
         if (log := file.with_name(RUN_LOG)).exists():
             measured.log = log.read_bytes()
         # Each part may be valid and the whole not, as when a trial names a node that is not in the fleet.
-        result = workload.judge(measured)
+        result = _judged(workload, measured)
     except OSError as error:
         raise BadInputError(f"Cannot read {error.filename}: {error.strerror}.") from None
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
         raise BadInputError(f"{file} is damaged, or from a later release. Name the run's folder instead.") from None
     refuse_impossible_figures(result, str(file))
     return result.model_copy(update={"name": workload.run.name})
+
+
+def _judged(workload: Workload, measured: Measurements) -> Result:
+    """A node that is being deleted looks like a bad one, so nothing is held against any of a run that was cut off."""
+    result = workload.judge(measured)
+    if not (cut_off := [halt for halt in measured.halts if halt.code == "ttl-expired"]):
+        return result
+    return Result(findings=cut_off, tables=result.tables, hosts=result.hosts, cpu_figures=result.cpu_figures).settle()
 
 
 def _context(workload: Workload) -> dict[str, Any]:

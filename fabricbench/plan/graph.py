@@ -43,6 +43,7 @@ def plan(settings: Settings, program: Path) -> Document:
         "project": settings.mask.within(settings.project),
         "hostProject": settings.network.host_project,
         "hourlyCost": round(cluster_price(settings) + sum(pool["hourlyCost"] or 0 for pool in pools.values()), 2),
+        "ttlSeconds": settings.ttl,
         "resources": resources(settings, program),
         "pools": pools,
         "runs": {workload.run.name: workload.extent for workload in settings.workloads},

@@ -9,7 +9,7 @@ from fabricbench.plan.diff import Change, Document, refusals
 from fabricbench.replacement import CLUSTER, NODE_POOL, RECREATING, under
 from fabricbench.report.grids import Grid
 from fabricbench.report.text import escaped, markdown_table
-from fabricbench.units import count
+from fabricbench.units import HOUR, count, format_duration
 
 _MAX_ROWS = 200
 _RUN_RESOURCES = ("Job", "MiniCluster", "SlurmLease")
@@ -43,6 +43,7 @@ def to_tree(plan: Document) -> str:
             f"The stack costs about ${plan['hourlyCost']:,.2f} an hour in total, with the cluster and its system pool "
             f"and without disks and traffic{_unpriced(plan)}."
         )
+    lines += _lifetime(plan)
     lines += [f"Run {name}: {describe(run)}" for name, run in plan["runs"].items()]
     if plan["images"]:
         lines += ["", "Images and charts:"]
@@ -60,7 +61,8 @@ def to_markdown(before: Document, after: Document, changes: list[Change], revisi
         f"**The update would be refused**: {key} cannot change under the cluster. Put it back, or destroy first."
         for key in refusals(before, after)
     ]
-    effects = (*_losses(changes), *_updates(changes), *_size(before, after), *_runs(after, changes), *_sources(after))
+    effects = [*_losses(changes), *_updates(changes), *_size(before, after), *_deadline(before, after, changes)]
+    effects += [*_runs(after, changes), *_sources(after)]
     lines += [f"- {line}" for line in refused or effects]
     lines += [f"- Warning: {escaped(warning)}" for warning in after["warnings"]]
     tally = ", ".join(f"{number} to {action}" for action, number in Counter(c.action for c in changes).items())
@@ -101,6 +103,39 @@ def _size(before: Document, after: Document) -> Iterator[str]:
         yield f"Cost an hour: about \\${cost[0]:,.0f} → \\${cost[1]:,.0f} ({change}), {ESTIMATE}{_unpriced(after)}."
 
 
+def _lifetime(plan: Document) -> Iterator[str]:
+    """A duration and never a time, so that a plan reads the same on any day."""
+    if not (plan["pools"] and (ttl := plan.get("ttlSeconds"))):
+        return
+    gpus = _total(plan, "hourlyCost")
+    most = f", when they have cost at most about ${gpus * ttl / HOUR:,.0f}{_unpriced(plan)}" if gpus else ""
+    yield f"Google deletes the GPU pools {format_duration(ttl)} after the last up that started anything{most}."
+    is_reserved = any(pool["reservation"] for pool in plan["pools"].values())
+    reserved = " A reservation bills whether it is used or not." if is_reserved else ""
+    yield f"The cluster and its system pool then still bill, about ${plan['hourlyCost'] - gpus:,.2f} an hour.{reserved}"
+
+
+def _deadline(before: Document, after: Document, changes: list[Change]) -> Iterator[str]:
+    was, now = (side.get("ttlSeconds") if side["pools"] else None for side in (before, after))
+    if was and not now and after["pools"]:
+        yield "**The ttl would be removed**, so the GPU pools would bill until destroy."
+    if not now:
+        return
+    made = (each for each in changes if each.action in ("create", "replace"))
+    makes_a_pool = any(each.type == NODE_POOL and ":GpuPool$" in each.urn for each in made)
+    if was != now:
+        yield f"ttl: {format_duration(was) if was else 'none'} → {format_duration(now)}, counted from this update."
+    elif makes_a_pool or _started(changes):
+        yield f"The deadline would move to {format_duration(now)} after this update."
+    yield from (line.replace("$", "\\$") for line in _lifetime(after))
+
+
+def _started(changes: list[Change]) -> set[str]:
+    """The names of the runs. Cloud Scheduler has a Job too."""
+    made = (each for each in changes if each.action in ("create", "replace") and not each.type.startswith("gcp:"))
+    return {each.name for each in made if kind_of(each.type) in _RUN_RESOURCES}
+
+
 def _sources(plan: Document) -> Iterator[str]:
     for name, pool in plan["pools"].items():
         if pool["reservation"]:
@@ -110,8 +145,7 @@ def _sources(plan: Document) -> Iterator[str]:
 
 
 def _runs(after: Document, changes: list[Change]) -> Iterator[str]:
-    started = {c.name for c in changes if kind_of(c.type) in _RUN_RESOURCES and c.action in ("create", "replace")}
-    if not started:
+    if not (started := _started(changes)):
         yield "No run would start."
     for name, run in after["runs"].items():
         if name in started:

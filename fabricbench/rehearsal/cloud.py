@@ -12,7 +12,7 @@ from typing import Any
 
 from fabricbench.collect.kubernetes.connection import Connection, RefusedError
 from fabricbench.hardware.labels import GPU, POOL_LABEL
-from fabricbench.rehearsal import layout, records, services
+from fabricbench.rehearsal import layout, records, scheduler, services
 from fabricbench.rehearsal.control_plane import ControlPlane, write_credentials
 from fabricbench.rehearsal.layout import fault
 from fabricbench.rehearsal.nodes import Node, Shape
@@ -194,7 +194,9 @@ def main() -> None:
     cloud = Cloud(kube, {name: PoolShape(**pool) for name, pool in spec["pools"].items()})
     threading.Thread(target=services.serve_dns, args=(kube,), daemon=True).start()
     layout.READY.touch()
+    jobs = scheduler.Scheduler(scheduler.now())
     while True:
+        jobs.tick(scheduler.now())
         cloud.tick()
         time.sleep(_TICK)
 

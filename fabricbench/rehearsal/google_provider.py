@@ -11,6 +11,7 @@ from fabricbench.recovery import google_id
 from fabricbench.rehearsal import layout, records
 from fabricbench.rehearsal.layout import fault
 from fabricbench.rehearsal.plugin import UNKNOWN, HalfMadeError, Plugin, Props, RefusedError
+from fabricbench.rehearsal.scheduler import JOB
 from fabricbench.replacement import CLUSTER, NODE_POOL
 
 if TYPE_CHECKING:
@@ -33,26 +34,35 @@ class Google(Plugin):
             raise RefusedError(f"googleapi: Error 409: {id_} already exists")
         if refusal := next(_refusals(type_, inputs), None):
             raise RefusedError(f"googleapi: Error 400: {refusal}")
-        records.save(type_, id_, inputs)
+        with records.busy(id_):
+            records.save(type_, id_, inputs)
+            return id_, filled_in | self._settle(type_, name, own, id_, inputs, is_new)
+
+    def auto_name(self, type_: str, name: str) -> str | None:
+        return f"{name}-{secrets.token_hex(4)[:7]}" if type_ == JOB else None
+
+    def _settle(self, type_: str, name: str, own: str, id_: str, inputs: Props, is_new: bool) -> Props:
+        """Waits until the resource is usable, and returns what Google fills in."""
+        kind = type_.rpartition(":")[2]
         # Holds the update inside this resource, for tests that end it there.
         if fault("hold") == [f"{kind}/{name}"]:
             (layout.FAULTS / "holding").touch()
             _wait(lambda: not fault("hold"), "the test")
         if kind == "Account":
             email = f"{own}@{self.config['project']}.iam.gserviceaccount.com"
-            filled_in = {"email": email, "member": f"serviceAccount:{email}"}
-        elif type_ == CLUSTER:
+            return {"email": email, "member": f"serviceAccount:{email}"}
+        if type_ == CLUSTER:
             _wait(lambda: "items" in _kube().get("/apis/networking.gke.io/v1/gkenetworkparamsets"), "the control plane")
             endpoints = inputs["controlPlaneEndpointsConfig"]
             dns = {**endpoints["dnsEndpointConfig"], "endpoint": layout.ENDPOINT}
-            filled_in = {"controlPlaneEndpointsConfig": {**endpoints, "dnsEndpointConfig": dns}}
-        elif type_ == NODE_POOL and inputs.get("nodeCount"):
+            return {"controlPlaneEndpointsConfig": {**endpoints, "dnsEndpointConfig": dns}}
+        if type_ == NODE_POOL and inputs.get("nodeCount"):
             if is_new and (fault("stockout") is not None or fault("missing") or _reservation_is_overdrawn()):
                 raise HalfMadeError(f'NodePool {own} was created in the error state "ERROR"', id_, inputs)
             # Like the real provider, an update takes a pool as it finds it.
             if is_new:
                 _wait(lambda: len(_nodes(own, ready=True)) >= inputs["nodeCount"], f"the nodes of {own}")
-        return id_, filled_in
+        return {}
 
     def preview(self, type_: str, inputs: Props, state: Props | None) -> Props:
         """What only Google can tell is unknown before a create, and stays as it is through an update."""
@@ -131,6 +141,8 @@ def _refusals(type_: str, inputs: Props) -> Iterator[str]:
         each["id"] == inputs["network"] and "networkProfile" in each["inputs"] for each in records.everything()
     ):
         yield "a RoCE network takes no VPC firewall rules"
+    if type_ == JOB and inputs["region"] in ("us-east5", "europe-north1", "europe-west10", "australia-southeast2"):
+        yield f"Cloud Scheduler has no location {inputs['region']}"
     if type_ != NODE_POOL:
         return
     config, autoscaling = inputs["nodeConfig"], inputs.get("autoscaling", {})

@@ -90,6 +90,10 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
         """The inputs with the values that they have now, or None if the resource is gone."""
         raise NotImplementedError
 
+    def auto_name(self, type_: str, name: str) -> str | None:
+        """For a new resource whose inputs have none."""
+        return None
+
     def invoke(self, token: str, arguments: Props) -> Props:
         raise RefusedError(f"unknown function {token}")
 
@@ -113,6 +117,8 @@ class Plugin(provider_pb2_grpc.ResourceProviderServicer):
 
     @_answering
     def Check(self, request: Any) -> Any:
+        if "name" not in request.news and (name := self.auto_name(_type(request), request.urn.rpartition("::")[2])):
+            request.news["name"] = _props(request.olds).get("name", name)
         return proto.CheckResponse(inputs=request.news)
 
     CheckConfig = Check  # type: ignore[assignment]

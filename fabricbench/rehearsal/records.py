@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote
 
@@ -36,3 +37,18 @@ def save(type_: str, id_: str, inputs: dict[str, Any]) -> None:
 
 def remove(id_: str) -> None:
     (CLOUD / f"{quote(id_, safe='')}.json").unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def busy(id_: str) -> Iterator[None]:
+    """While an operation runs on it."""
+    marker = CLOUD / f"{quote(id_, safe='')}.busy"
+    marker.touch()
+    try:
+        yield
+    finally:
+        marker.unlink()
+
+
+def is_busy(id_: str) -> bool:
+    return (CLOUD / f"{quote(id_, safe='')}.busy").exists()

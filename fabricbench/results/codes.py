@@ -88,6 +88,7 @@ CODES = {
         "no-job": "The Job does not exist, or is being deleted.",
         "no-pods": "Kubernetes created no pod for the Job.",
         "job-expired": "Kubernetes ended the Job at its deadline, before it was collected.",
+        "ttl-expired": "The stack's `ttl` ran out before the run was over. No node is blamed.",
         "image-pull": "A node cannot pull an image.",
         "never-started": "A pod did not start within `startTimeout`, or none was placed on a node.",
         "installer-missing": "The NCCL plugin never appeared on a node.",

@@ -64,6 +64,7 @@ _HIDDEN = {
     "slurm.ssh": _WORD,
     "slurm.sshOptions": MASK,
     "slurm.wrapper": MASK,
+    "ttlServiceAccount": "secret-ttl@example.com",
 }
 # These go into names and ids, which Pulumi never encrypts. Numbers and choices stay visible too, and have no stand-in.
 _NAMES = {

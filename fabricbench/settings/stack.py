@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from fabricbench.deadlines import Ttl
 from fabricbench.hardware.addresses import Nic, nics_of, region_of
 from fabricbench.hardware.pools import Pool, PoolName
 from fabricbench.kinds import KINDS, AnyRun, workload_of
@@ -23,6 +24,7 @@ from fabricbench.settings.sections import (
     Project,
     PullSecret,
     Registry,
+    ServiceAccount,
     prefix_for,
 )
 from fabricbench.v1.settings_methods import SettingsOfVersion1
@@ -56,6 +58,10 @@ class Settings(Section, SettingsOfVersion1):
     """GPU node pools, by name."""
     runs: tuple[AnyRun, ...] = Field((), max_length=MAX_RUNS)
     """Runs that share a pool go in this order; others run side by side."""
+    ttl: Ttl | None = None
+    """Google deletes the GPU pools this long after the last `up` that started anything. From 1h to 14d."""
+    ttl_service_account: ServiceAccount | None = None
+    """An account of the project that may delete them. Without it, the stack makes one, unless `grantRoles` is false."""
     rerun: str | int | float | None = None
     """Any new value runs everything again on the standing cluster."""
     retest: bool = False
@@ -77,7 +83,7 @@ class Settings(Section, SettingsOfVersion1):
     enable_apis: bool = True
     """Enable the project's APIs."""
     grant_roles: bool = True
-    """Grant the roles that the nodes and telemetry need."""
+    """Grant the roles that the nodes, telemetry and `ttl` need."""
     install_kueue: bool | None = None
     """Install Kueue for queued pools. Without it, only on a new cluster. On an existing one it stays at `destroy`."""
     install_flux_operator: bool | None = None

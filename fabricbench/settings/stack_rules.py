@@ -12,6 +12,7 @@ from fabricbench.settings.network_rules import range_problems, vpc_problems
 from fabricbench.settings.sections import MAX_SYSTEM_NODES as MAX_SYSTEM_NODES
 from fabricbench.settings.sections import SYSTEM_POOL as SYSTEM_POOL
 from fabricbench.settings.stack import Settings
+from fabricbench.settings.ttl_rules import ttl_problems, ttl_warnings
 
 _ONLY_NEW_CLUSTERS = ("cluster", "network")
 _ONLY_KUBERNETES = ("pools", "image_registry", "image_pull_secrets")
@@ -27,6 +28,7 @@ def stack_problems(settings: Settings) -> Iterator[Problem]:
         yield from (problem.under("slurm") for problem in settings.slurm.problems())
     elif settings.existing_cluster:
         yield from _unused(settings, _ONLY_NEW_CLUSTERS, "existingCluster")
+    yield from ttl_problems(settings)
     if settings.bucket and not (settings.bucket.name or settings.bucket.create):
         yield Problem("bucket", None, "name an existing bucket, or set bucket.create to true.")
     if settings.new_cluster or (settings.bucket and settings.bucket.create):
@@ -59,6 +61,7 @@ def warnings(settings: Settings) -> Iterator[str]:
             )
     for workload in settings.workloads:
         yield from workload.warnings()
+    yield from ttl_warnings(settings)
 
 
 def unread_warning(keys: tuple[str, ...]) -> str:

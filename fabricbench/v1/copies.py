@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from fabricbench.schema.problem import Problem
+from fabricbench.units import format_duration
 
 
 def flags_for_up(program: Path) -> list[str]:
@@ -29,9 +30,13 @@ def running_program() -> Path | None:
 
 def too_new_for(program: Path | None, settings: Any) -> Iterator[Problem]:
     """The settings that this copy of the program would crash on, or ignore."""
-    if not program or not (program / "stacks/build.py").is_file() or _has_gpu_checks(program):
+    if not program or not (program / "stacks/build.py").is_file():
         return
     advice = f"is newer than this copy of the program. Run: fabricbench init --upgrade {program}"
+    if settings.ttl and not _has_expiry(program):
+        yield Problem("ttl", format_duration(settings.ttl), advice)
+    if _has_gpu_checks(program):
+        return
     if settings.retest:
         yield Problem("retest", True, advice)
     for index, run in enumerate(settings.runs):
@@ -39,6 +44,10 @@ def too_new_for(program: Path | None, settings: Any) -> Iterator[Problem]:
             yield Problem(f"runs[{index}].kind", run.kind, advice)
         elif run.kind == "health" and run.only_healthy_nodes:
             yield Problem(f"runs[{index}].onlyHealthyNodes", True, advice)
+
+
+def _has_expiry(program: Path) -> bool:
+    return all((program / name).is_file() for name in ("stacks/expiry.py", "components/gcp/expiry.py"))
 
 
 def _has_gpu_checks(program: Path) -> bool:

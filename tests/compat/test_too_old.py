@@ -10,17 +10,27 @@ from version_1 import write_program
 
 from fabricbench.errors import BadInputError
 from fabricbench.project import find_stack
+from fabricbench.settings import validate
 
 GPU = mega(run={"kind": "gpu"})
 
 
 @pytest.mark.parametrize("parts", [(), ("components",)])
-@pytest.mark.parametrize(("keys", "key"), [(GPU, "kind"), (mega(retest=True), "retest")])
+@pytest.mark.parametrize(("keys", "key"), [(GPU, "kind"), (mega(retest=True), "retest"), (mega(ttl="4h"), "ttl")])
 def test_the_commands_refuse(tmp_path, parts, keys, key):
     file = write_program(tmp_path, today=ROOT, parts=parts) / "Pulumi.own.yaml"
     file.write_text(json.dumps({"config": config_of(**keys)}))
     with pytest.raises(BadInputError, match=f"{key} = .*fabricbench init --upgrade"):
         find_stack(str(file)).offline_settings()
+
+
+@pytest.mark.parametrize("lacking", ["stacks/expiry.py", "components/gcp/expiry.py"])
+def test_a_copy_that_has_gpu_checks_and_no_expiry_refuses_only_a_ttl(tmp_path, lacking):
+    program = write_program(tmp_path, today=ROOT, parts=("stacks", "components"))
+    (program / lacking).unlink()
+    assert validate(config_of(**GPU), "own", program=program).runs
+    with pytest.raises(BadInputError, match=r'ttl = "4h": .*fabricbench init --upgrade'):
+        validate(config_of(**GPU, ttl="4h"), "own", program=program)
 
 
 def test_the_copy_itself_refuses_when_it_reads_its_settings(tmp_path):

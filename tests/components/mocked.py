@@ -39,6 +39,7 @@ class Cloud(pulumi.runtime.Mocks):
             "Cluster": {"controlPlaneEndpointsConfig": {"dnsEndpointConfig": {"endpoint": f"{args.name}.example"}}},
             "Account": {"email": "nodes@example.com", "member": "serviceAccount:nodes@example.com"},
             "Bucket": {"name": state.get("name", f"{args.name}-1234")},
+            "Deadline": {"expires": self._result.get("expires", "2999-03-04T05:06:00Z")},
             "SshKey": {"private": "private", "public": "public"},
             "SlurmLease": {"token": "token", "unreachable": ""},
         }

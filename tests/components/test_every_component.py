@@ -24,6 +24,7 @@ LEAST = {
     "GkeCluster": {"zone": ZONE, "network": "vpc", "subnetwork": "subnet"},
     "GpuPool": {"cluster": "team", "zone": ZONE, "machine_type": "g4-standard-96"},
     "EmptiedPool": {"cluster": "team", "zone": ZONE},
+    "Expiry": {"ttl": "4h", "cluster": "team", "region": "us-central1", "pools": ["mega"]},
     "ResultsBucket": {"region": "us-central1"},
     "GkeNetworks": {"subnets": [{"network": "vpc1", "role": "vpc1", "vpc": "a", "subnet": "b"}]},
     "NodeSoftware": {"pool": "mega", "machine_type": MEGA},

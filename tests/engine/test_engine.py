@@ -8,6 +8,8 @@ import pytest
 from conftest import Stage, codes, rehearsed, shipped
 
 pytestmark = pytest.mark.slow
+# What moves with each run that starts.
+DEADLINE = ("fb-test-ttl", "fb-test-ttl-mega")
 
 
 def steps(done):
@@ -77,7 +79,7 @@ def test_pass_fail_fail_pass_with_only_the_changed_run_replaced(stage, config, f
         second = outputs["runs"]["second"]
         assert (done.returncode == 0, outputs["verdict"]) == (not fault, "fail" if fault else "pass"), done.stdout
         assert "Traceback" not in done.stdout and second["cause"] in done.stdout
-        assert {name for _, _, name in steps(done)} - {"summary", "gate"} == {"second"}
+        assert {name for _, _, name in steps(done)} - {"summary", "gate"} == {"second", *DEADLINE}
         assert outputs["runs"]["sweep"] == before["sweep"] and second["runId"] not in run_ids
         run_ids.add(second["runId"])
         assert "Rank  1" in stage.path(f"/rehearsal/project/{second['folder']}/run.log").read_text()

@@ -19,6 +19,7 @@ STANDING = {
         },
     },
     "shared": {"network": COMPANY["network"], "grantRoles": False, "pools": {"fixed": _MACHINE}},
+    "timed": {"ttl": "2h", "network": COMPANY["network"], "pools": {"fixed": {"machineType": "g4-standard-48"}}},
 }
 # The stack, the key to set, and its new value.
 EDITS = {
@@ -62,6 +63,9 @@ EDITS = {
     "`pools` with one more": ("own", "pools.more", _MACHINE),
     "`runs` with telemetry": ("own", "runs", [{"name": "traced", "pool": "held", "telemetry": True}]),
     "`labels`": ("own", "labels", {"team": "ml"}),
+    "`ttl`": ("timed", "ttl", "3h"),
+    "`ttl` added": ("own", "ttl", "3h"),
+    "`ttlServiceAccount`": ("timed", "ttlServiceAccount", "timer@test-project.iam.gserviceaccount.com"),
     "`enableApis`": ("own", "enableApis", False),
     "`grantRoles`": ("own", "grantRoles", False),
     "`bucket.name`": ("own", "bucket.name", "other"),

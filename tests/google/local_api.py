@@ -17,6 +17,7 @@ from discovery import discovery
 # The provider's name for an endpoint, and the API behind it.
 _APIS = {
     **{name: name for name in ("compute", "container", "iam", "storage")},
+    "cloud_scheduler": "cloudscheduler",
     "iam_beta": "iam",
     "resource_manager": "cloudresourcemanager",
     "service_usage": "serviceusage",
@@ -230,7 +231,12 @@ class LocalApi:
             return self.add(made["name"], {**body["serviceAccount"], **made})
         if (kind, action) == ("buckets", "insert"):
             return self.add(f"b/{body['name']}", {**body, "id": body["name"], "projectNumber": NUMBER})
-        if kind in ("serviceAccounts", "buckets") and action in ("get", "delete"):
+        if (kind, action) == ("jobs", "create"):
+            return self.add(body["name"], {**body, "state": "ENABLED"})
+        if kind == "jobs" and action in ("patch", "resume"):
+            self._get(path).update(body)
+            return self._get(path)
+        if kind in ("serviceAccounts", "buckets", "jobs") and action in ("get", "delete"):
             return self._get(path) if action == "get" else self._remove(path)
         return None
 

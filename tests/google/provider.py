@@ -16,7 +16,17 @@ from fabricbench.errors import EnvironmentFailedError
 from fabricbench.rehearsal import tools
 
 _TOOLS = ("opentofu=1.11.5", "terraform-provider-google=7.33.0")
-_ENDPOINTS = ("compute", "container", "iam", "iam_beta", "storage", "resource_manager", "service_usage", "cloud_quotas")
+_ENDPOINTS = (
+    "compute",
+    "container",
+    "iam",
+    "iam_beta",
+    "storage",
+    "resource_manager",
+    "service_usage",
+    "cloud_quotas",
+    "cloud_scheduler",
+)
 _AT_ONCE = "-parallelism=200"
 # Where this edition of the provider never settles. pulumi-gcp wraps a later one, and the beta edition.
 QUIRKS = {
@@ -54,13 +64,13 @@ class Provider:
         self._write({})
         self._run("init", f"-plugin-dir={prefix}/plugins")
 
-    def apply(self, blocks):
+    def apply(self, blocks, *flags):
         """Returns what stood before. A network that a block spells out is someone else's, and so is put there first."""
         for path in set(re.findall(r'"(projects/[^"]+/(?:sub)?networks/[^"]+)"', json.dumps(blocks))):
             self.api.things.get(path) or self.api.add(path, {"name": path.split("/")[-1], "selfLink": LINK + path})
         before = self.api.standing()
         self._write(blocks)
-        self._run("apply", "-auto-approve", _AT_ONCE)
+        self._run("apply", "-auto-approve", _AT_ONCE, *flags)
         return before
 
     def plan(self, blocks, state=None, imports=None):

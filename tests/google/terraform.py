@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import logging
 import re
+from datetime import UTC, datetime
 
 import pulumi
 from conftest import settings_of
@@ -12,10 +13,12 @@ from pulumi.runtime import mocks, settings
 from pulumi.runtime.stack import wait_for_rpcs
 
 import stacks
+from fabricbench.deadlines import deadline_after
 from fabricbench.plan.graph import _Recorder
 
 PROJECT = "test-project"
 _TYPES = {
+    "cloudscheduler/job": "cloud_scheduler_job",
     "projects/service": "project_service",
     "projects/iAMMember": "project_iam_member",
     "serviceaccount/account": "service_account",
@@ -26,7 +29,9 @@ _REPEATED = {
     *("allows", "secondary_ip_ranges", "subnetworks", "maintenance_exclusions", "guest_accelerators", "taints"),
     "source_ip_ranges_to_nats",
 }
-_MAPS = ("labels", "resourceLabels")
+_MAPS = ("labels", "resourceLabels", "metadata")
+# Far enough off never to have passed. Only the schedule reaches Google, and that has no year.
+_SET_AT = datetime(2999, 1, 31, 9, 30, tzinfo=UTC).timestamp()
 
 
 def snake(name):
@@ -46,6 +51,8 @@ class _References(pulumi.runtime.Mocks):
         self._stack, self._project = stack, project
 
     def new_resource(self, args):
+        if args.typ.endswith(":Deadline"):
+            return args.name, {"expires": deadline_after(args.inputs["ttl"], _SET_AT)}
         if not args.typ.startswith("gcp:"):
             return args.name, dict(args.inputs) if args.typ.startswith("pulumi:providers:") else {}
         state = {"name": args.name, **args.inputs}
@@ -95,7 +102,7 @@ def blocks_of(graph):
         blocks[at]["depends_on"] = [addresses[urn] for urn in each["dependencies"] if urn in addresses]
         ignored = [_attribute(path) for path in each["options"].get("ignoreChanges", ())]
         blocks[at]["lifecycle"] = {"ignore_changes": ignored}
-        if each["type"].endswith(":Bucket"):
+        if each["type"].endswith((":Bucket", ":Job")):
             # Pulumi would add a random suffix.
             blocks[at].setdefault("name", each["name"])
     return blocks

@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import pytest
 from conftest import COMPANY, ROOT, shipped
+from discovery import discovery
 from provider import real_provider, without_quirks
 from terraform import PROJECT, blocks_of, graph_of, graph_of_keys, graph_of_settings
 
@@ -90,6 +91,20 @@ def test_each_machine_reaches_gke_with_each_capacity(life):
         assert bool(config.get("flexStart")) == (capacity in ("flexStart", "queued"))
         assert bool(config["reservationAffinity"].get("values")) == (capacity == "reservation")
         assert bool(sent[name].get("queuedProvisioning")) == (capacity == "queued")
+
+
+def test_each_pool_of_a_shipped_stack_has_a_job_that_gke_would_take_for_its_deletion(life):
+    jobs = [thing for path, thing in life.made.items() if "/jobs/" in path]
+    targets = {job["httpTarget"]["uri"].removeprefix("https://container.googleapis.com/v1/"): job for job in jobs}
+    clusters = {f"fb-{name}" for name in SHIPPED}
+    pools = {path for path in life.made if "/nodePools/" in path and path.split("/")[5] in clusters}
+    assert targets.keys() == {path for path in pools if not path.endswith("/system")} != set()
+    for path, job in targets.items():
+        method = discovery("container").method(job["httpTarget"]["httpMethod"], path)
+        assert method["id"] == "container.projects.locations.clusters.nodePools.delete"
+        assert job["httpTarget"]["oauthToken"]["scope"] in method["scopes"]
+        account = job["httpTarget"]["oauthToken"]["serviceAccountEmail"]
+        assert f"projects/{PROJECT} roles/container.clusterAdmin serviceAccount:{account}" in life.made
 
 
 def test_a_second_plan_is_empty(life):

@@ -6,16 +6,19 @@ import pytest
 from provider import QUIRKS, FailedError, address_in_state, real_provider, without_quirks
 from terraform import PROJECT, blocks_of, graph_of_keys
 
+from components.gcp.node_config import gpu_node_config
+from fabricbench.hardware.pools import Pool
 from fabricbench.recovery import ID_FORMATS, google_id
 
 pytestmark = pytest.mark.slow
+G4 = "g4-standard-96"
 POOL, NETWORK = "google_container_node_pool.test_g4", "google_compute_network.test_primary"
 
 
 @pytest.fixture(scope="module")
 def graph():
-    pool = {"machineType": "g4-standard-96", "reservation": "block", "periodicMaintenance": True}
-    return graph_of_keys("test", {"pools": {"g4": pool}})
+    pool = {"machineType": G4, "reservation": "block", "periodicMaintenance": True}
+    return graph_of_keys("test", {"pools": {"g4": pool}, "ttl": "2h"})
 
 
 @pytest.fixture(scope="module")
@@ -23,6 +26,11 @@ def provider(tmp_path_factory, graph):
     with real_provider(tmp_path_factory.mktemp("ids")) as provider:
         provider.apply(blocks_of(graph))
         yield provider
+
+
+def named(resource):
+    """Its inputs as the engine records them, where the provider has chosen a name for one that had none."""
+    return {"name": resource["name"], **resource["inputs"]}
 
 
 def imported(provider, graph, ids):
@@ -35,7 +43,7 @@ def imported(provider, graph, ids):
 
 def test_the_provider_imports_each_id_that_recover_derives(provider, graph):
     assert {each["type"] for each in graph.values()} >= ID_FORMATS.keys()
-    ids = {at: id_ for at, each in graph.items() if (id_ := google_id(each["type"], each["inputs"], PROJECT))}
+    ids = {at: id_ for at, each in graph.items() if (id_ := google_id(each["type"], named(each), PROJECT))}
     # `recover` writes to the state. A grant's id there has slashes, and only its import takes spaces.
     stored = {
         address_in_state(each): each["instances"][0]["attributes"]["id"] for each in provider.state()["resources"]
@@ -47,6 +55,17 @@ def test_the_provider_imports_each_id_that_recover_derives(provider, graph):
     # What a cluster says of its default pool cannot be read once that is gone.
     assert {path for each in said.values() for path in each.paths} <= {"initial_node_count"}
     assert all(each.action == "replace" for each in said.values())
+
+
+def test_a_pool_s_next_generation_replaces_it_and_then_settles(provider, graph):
+    """That is how a plain update brings back a pool that its deadline has deleted."""
+    blocks = without_quirks(blocks_of(graph))
+    blocks[POOL]["node_config"]["metadata"] = gpu_node_config(Pool(machineType=G4), {}, None, generation=1)["metadata"]
+    assert provider.plan(blocks) == {POOL: ("replace", {"node_config.metadata"})}
+    del provider.api.things[f"projects/{PROJECT}/locations/us-central1/clusters/fb-test/nodePools/g4"]
+    # Like Pulumi, it still takes the pool to stand.
+    provider.apply(blocks, "-refresh=false")
+    assert provider.plan(blocks) == {}
 
 
 def test_a_planted_id_is_refused(provider, graph):

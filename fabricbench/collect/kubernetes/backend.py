@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from fabricbench.collect.clock import Clock, stop_if_asked
+from fabricbench.collect.clock import Clock
 from fabricbench.collect.kubernetes import causes
 from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.follow import follow, has_launched
@@ -123,7 +123,7 @@ class DirectedJob:
         calls = [self._launch(group, seconds) for group in groups]
         try:
             while not job.clock.wait(calls, job.pause):
-                stop_if_asked()
+                job.clock.stop_if_due()
                 if job.clock.now() - self._rounds_began > job.workload.measuring_limit:
                     raise HaltError("timeout", "The check passed its time limit.", "Raise timeout.")
                 self._look_for_losses()
@@ -159,6 +159,7 @@ class DirectedJob:
         return _read_sidecars(self._job, nodes)
 
     def mark(self, marks: Mapping[str, Mark]) -> None:
+        self._job.clock.stop_at_deadline()
         write_marks(self._job.api, self._job.name, marks, self._job.workload.check)
 
     def release(self, finished: bool) -> None:

@@ -2,7 +2,6 @@
 
 import threading
 
-from fabricbench.collect.clock import stop_if_asked
 from fabricbench.collect.kubernetes.gather import raise_if_any_failed
 from fabricbench.collect.kubernetes.job import Job
 from fabricbench.collect.kubernetes.pods import Pod
@@ -39,7 +38,7 @@ def follow(job: Job, pods: list[Pod]) -> None:
     log = job.api.follow(lead, keep, stop)
     try:
         while not clock.wait([log], job.pause):
-            stop_if_asked()
+            clock.stop_if_due()
             job.refresh()
             current = job.pods.get(lead.index)
             # A lead that ended has said why in its log, which is about to be read to its end.

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from http import HTTPStatus
 
-from fabricbench.collect.clock import Clock, Progress, stop_if_asked
+from fabricbench.collect.clock import Clock, Progress
 from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.deadline import JobDeadline
@@ -93,7 +93,7 @@ class Job:
 
     def wait(self) -> None:
         self.clock.sleep(self.pause)
-        stop_if_asked()
+        self.clock.stop_if_due()
         self.refresh()
 
     def nodes(self, required: list[Requirement]) -> dict[str, Object]:

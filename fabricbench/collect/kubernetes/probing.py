@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 
-from fabricbench.collect.clock import stop_if_asked
 from fabricbench.collect.kubernetes.job import Job
 from fabricbench.collect.kubernetes.pods import Pod
 from fabricbench.collect.kubernetes.stream import ExecOverdueError, output_of
@@ -29,7 +28,7 @@ def probe_all(job: Job, pods: Sequence[Pod], launch: Launch, seconds: int, unans
     calls = {pod.node: job.call(pod, "probe", order, seconds, partial(stopped.__contains__, pod.node)) for pod in pods}
     try:
         while not job.clock.wait(calls.values(), job.pause):
-            stop_if_asked()
+            job.clock.stop_if_due()
             job.refresh()
             lost |= nodes - {pod.node for pod in job.pods.values() if pod.ready}
             stopped |= lost
