@@ -62,11 +62,12 @@ class Cloud:
         self._nodes: dict[str, Node] = {}
         self._numbers = iter(range(240))
         self._asked_for: dict[str, int] = {}
-        # Asking the API server at every tick takes a tenth of a rehearsal's processor time.
+        # At every tick, this would keep the API server busy for nothing.
         self._looks_at_networks = itertools.cycle([True, False, False, False, False])
 
     def tick(self) -> None:
-        has_cluster = bool(records.of_type(CLUSTER))
+        standing = records.everything()
+        has_cluster = any(each["type"] == CLUSTER for each in standing)
         if self._control_plane and (fault("unreachable") is not None or (self._had_cluster and not has_cluster)):
             self._control_plane.stop()
             self._control_plane = None
@@ -82,12 +83,10 @@ class Cloud:
             with contextlib.suppress(RefusedError):
                 self._mark_networks()
         with contextlib.suppress(RefusedError):
-            self._keep_nodes()
+            self._keep_nodes([each["inputs"] for each in standing if each["type"] == NODE_POOL])
 
-    def _keep_nodes(self) -> None:
-        gpu_pools = [
-            each["inputs"] for each in records.of_type(NODE_POOL) if "guestAccelerators" in each["inputs"]["nodeConfig"]
-        ]
+    def _keep_nodes(self, node_pools: list[dict[str, Any]]) -> None:
+        gpu_pools = [inputs for inputs in node_pools if "guestAccelerators" in inputs["nodeConfig"]]
         pools = self._already_there | {inputs["name"]: shape_of(inputs) for inputs in gpu_pools}
         self._asked_for = {name: number for name, number in self._asked_for.items() if name in pools}
         wanted = {

@@ -35,6 +35,9 @@ def too_new_for(program: Path | None, settings: Any) -> Iterator[Problem]:
     advice = f"is newer than this copy of the program. Run: fabricbench init --upgrade {program}"
     if settings.ttl and not _has_expiry(program):
         yield Problem("ttl", format_duration(settings.ttl), advice)
+    for index, run in enumerate(settings.runs):
+        if run.tolerations and not _has_tolerations(program):
+            yield Problem(f"runs[{index}].tolerations", None, advice)
     if _has_gpu_checks(program):
         return
     if settings.retest:
@@ -48,6 +51,11 @@ def too_new_for(program: Path | None, settings: Any) -> Iterator[Problem]:
 
 def _has_expiry(program: Path) -> bool:
     return all((program / name).is_file() for name in ("stacks/expiry.py", "components/gcp/expiry.py"))
+
+
+def _has_tolerations(program: Path) -> bool:
+    pod = program / "components/runs/pod.py"
+    return pod.is_file() and b"workload.tolerations" in pod.read_bytes()
 
 
 def _has_gpu_checks(program: Path) -> bool:

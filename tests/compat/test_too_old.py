@@ -33,6 +33,15 @@ def test_a_copy_that_has_gpu_checks_and_no_expiry_refuses_only_a_ttl(tmp_path, l
         validate(config_of(**GPU, ttl="4h"), "own", program=program)
 
 
+def test_a_copy_whose_pods_would_ignore_tolerations_refuses_them(tmp_path):
+    program = write_program(tmp_path, today=ROOT, parts=("stacks", "components"))
+    config = config_of(**mega(run={"tolerations": [{"key": "team"}]}))
+    assert validate(config, "own", program=program).runs
+    (program / "components/runs/pod.py").write_text("")
+    with pytest.raises(BadInputError, match=r"runs\[0\].tolerations.*fabricbench init --upgrade"):
+        validate(config, "own", program=program)
+
+
 def test_the_copy_itself_refuses_when_it_reads_its_settings(tmp_path):
     script = f"import stacks.config; stacks.config.validate({config_of(**GPU)!r}, 'own')"
     done = subprocess.run([sys.executable, "-c", script], cwd=write_program(tmp_path), capture_output=True, text=True)

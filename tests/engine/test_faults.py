@@ -163,9 +163,7 @@ def test_an_update_killed_at_each_stage(held):
 
 def test_pods_that_stand_by_free_their_gpus_once_the_update_is_killed():
     """With 45 seconds for the five minutes."""
-    sooner = (
-        "from fabricbench.collect.kubernetes import deadline as d; d.UNATTENDED_SECONDS, d._RENEWAL_SECONDS = 45, 2"
-    )
+    sooner = "import fabricbench.collect.kubernetes.deadline as d; d.UNATTENDED_SECONDS, d._RENEWAL_SECONDS = 45, 2"
     run = {"name": "health", "kind": "health", "pool": "g4"}
     with Stage(rehearsed(config_of(pools={"g4": G4}, runs=[run])), previews=False) as stage:
         stage.write(layout.HOME / "sitecustomize.py", sooner)
