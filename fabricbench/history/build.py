@@ -34,7 +34,7 @@ def history_of(sources: list[Source], skipped: list[str]) -> model.History:
     declines: dict[Machine | object, list[model.Decline]] = defaultdict(list)
     of_fleets = []
     for each in speeds.declines(lambda run, node: machines[run][node]):
-        if each.subject.kind == "fleet":
+        if each.subject.level == "fleet":
             of_fleets.append(model.FleetDecline(stack=str(each.subject.who), **dict(_decline(each))))
         else:
             declines[each.subject.who].append(_decline(each))

@@ -26,7 +26,7 @@ _FLEET_FROM = 3
 
 
 class Subject(NamedTuple):
-    kind: Literal["gpu", "host", "fleet"]
+    level: Literal["gpu", "host", "fleet"]
     # A serial number, a `Machine`, or a stack's name.
     who: Hashable
     check: str
