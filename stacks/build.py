@@ -57,11 +57,13 @@ def next_attempts(settings: Settings, last: dict[str, Any], deadline: LastDeadli
     attempts, extends = {}, only_extends(settings, last.get("settings", {}))
     for workload in settings.workloads:
         name, attempt = workload.run.name, 1
+        # An update that was killed may have left a result that the outputs do not have.
+        started = deadline.renewal.attempts.get(name, 0)
+        has_new_nodes = any(map(deadline.has_lost, workload.run.pool))
         if run := last.get("runs", {}).get(name):
-            has_new_nodes = any(map(deadline.has_lost, workload.run.pool))
             is_due = run["verdict"] != "pass" and not extends
             attempt = int(run["attempt"]) + (is_due or is_outdated(workload, last) or has_new_nodes)
-        attempts[name] = max(attempt, deadline.renewal.attempts.get(name, 1))
+        attempts[name] = max(attempt, started + has_new_nodes)
     return attempts
 
 

@@ -164,6 +164,14 @@ def test_a_failed_update_does_not_bring_back_the_pass_of_nodes_that_are_gone():
     assert next_attempts(settings, outputs, last) == {"sweep": 2}
 
 
+@pytest.mark.parametrize(("runs", "started"), [({}, 1), ({"sweep": {"attempt": 1, "verdict": "fail"}}, 2)])
+def test_new_nodes_do_not_inherit_the_result_that_a_killed_update_left(runs, started):
+    settings, renewal = settings_of(**TIMED), Renewal(generations={"mega": 0}, attempts={"sweep": started})
+    outputs = {"settings": record_of(settings), "runs": runs}
+    assert next_attempts(settings, outputs, LastDeadline({"mega": 0}, renewal=renewal)) == {"sweep": started}
+    assert next_attempts(settings, outputs, LastDeadline({}, renewal=renewal)) == {"sweep": started + 1}
+
+
 @pytest.mark.parametrize(
     ("before", "after", "attempt"),
     [
