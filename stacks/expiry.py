@@ -21,12 +21,19 @@ def last_deadline(settings: Settings, found: Found) -> LastDeadline:
     held = next((outputs for urn, outputs in last_resources().items() if urn.endswith(ours)), None)
     if not (held and settings.new_cluster):
         return LastDeadline(pool_generations())
+    renewal = Renewal.model_validate_json(held["renew"])
+    # An update may have set the deadline and then failed to make a job, as for want of a role.
+    job = f"$gcp:cloudscheduler/job:Job::{_name(settings)}-"
+    with_a_job = {urn.partition(job)[2] for urn in last_resources() if job in urn}
+    renewal = renewal.without(settings.pools.keys() - with_a_job)
+    if not with_a_job:
+        return LastDeadline(pool_generations(), renewal=renewal)
     last = LastDeadline(
         pool_generations(),
         expires=held["expires"],
         has_passed=has_passed(held["expires"], Clock().time()),
         ttl=int(held["ttl"]),
-        renewal=Renewal.model_validate_json(held["renew"]),
+        renewal=renewal,
         at_google=found.node_pools,
     )
     for warning in deadline_warnings(settings, last, Clock().time()):

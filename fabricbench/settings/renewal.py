@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Self
 
 from pydantic import Field
 
@@ -21,10 +22,14 @@ class Renewal(Section):
     # By run, a digest of the settings that replace its Job under the same name.
     pods: dict[str, str] = Field(default_factory=dict)
 
+    def without(self, pools: Collection[str]) -> Self:
+        kept = {name: generation for name, generation in self.generations.items() if name not in pools}
+        return self.model_copy(update={"generations": kept})
+
 
 @dataclass(frozen=True)
 class LastDeadline:
-    """How an update finds a stack. Only `generations` is set where the stack has no deadline."""
+    """How an update finds a stack. `expires` is empty where Google has no deadline for it."""
 
     # Of each pool in the state. It rises each time the pool is brought back.
     generations: Mapping[str, int] = field(default_factory=dict)

@@ -23,6 +23,7 @@ from fabricbench.settings.ttl_rules import longest_time
 from fabricbench.units import HOUR, MINUTE
 from stacks import expiry
 from stacks.build import next_attempts
+from stacks.found import Found
 from stacks.verdict import closing_words
 
 DEADLINE = "2027-01-01T02:31:00Z"
@@ -156,6 +157,34 @@ def test_a_lost_pool_is_brought_back_once_under_a_new_deadline_and_its_runs_are_
     assert (last.next_generation("mega"), last.has_lost("mega")) == (generation, is_lost)
     assert next_attempts(settings, outputs, last) == {"sweep": 1 + is_lost}
     assert renewal_for(settings, last, {"sweep": 2}, ["mega"], ()).generations == {"mega": generation}
+
+
+def read_back(monkeypatch, keys, now, jobs, at_google):
+    """What an update with those settings makes of a state that has the pools `mega` and `more` under DEADLINE."""
+    renewal = Renewal(number=1, generations={"mega": 0, "more": 0})
+    held = {"expires": DEADLINE, "ttl": 4.0 * HOUR, "renew": renewal.model_dump_json()}
+    state = {"urn::p::a$pulumi-python:dynamic/fabricbench:Deadline::fb-test-ttl": held}
+    state |= {f"urn::p::a$gcp:{SCHEDULER_JOB}::fb-test-ttl-{pool}": {} for pool in jobs}
+    monkeypatch.setattr(expiry, "last_resources", lambda: state)
+    monkeypatch.setattr(expiry, "pool_generations", lambda: renewal.generations)
+    monkeypatch.setattr(Clock, "time", lambda _: now)
+    return expiry.last_deadline(settings_of(**keys), Found(node_pools=at_google))
+
+
+@pytest.mark.parametrize("jobs", [[], ["more"], ["mega", "more"]])
+def test_a_pool_whose_job_was_never_made_is_not_replaced_and_gets_a_whole_ttl(monkeypatch, jobs):
+    keys = {"ttl": "4h", "pools": {name: {"machineType": "g4-standard-96"} for name in ("mega", "more")}}
+    late, early = (read_back(monkeypatch, keys, AT + seconds, jobs, {"mega", "more"}) for seconds in (1, -1))
+    assert [pool for pool in keys["pools"] if late.has_lost(pool)] == jobs
+    assert renewal_for(settings_of(**keys), early, {}, keys["pools"], ()).number == (1 if len(jobs) == 2 else 2)
+    assert bool(early.expires) == bool(jobs)
+
+
+def test_the_job_that_went_with_a_removed_pool_does_not_move_the_deadline(monkeypatch):
+    keys = {**TIMED, "runs": []}
+    last = read_back(monkeypatch, keys, AT - 1, ["mega"], {"mega"})
+    renewal = renewal_for(settings_of(**keys), last, {}, ["mega"], ())
+    assert renewal == Renewal(number=1, generations={"mega": 0, "more": 0})
 
 
 def test_a_failed_update_does_not_bring_back_the_pass_of_nodes_that_are_gone():
