@@ -12,6 +12,8 @@ from fabricbench.units import DAY, HOUR, MINUTE, format_duration, parse_duration
 # GKE refuses to delete a pool that it is still making. Five retries is the most allowed, and each waits twice as long.
 RETRIES, FIRST_BACKOFF = 5, 2 * MINUTE
 RETRY_SPAN = FIRST_BACKOFF * (2**RETRIES - 1)
+# By then, a pool that the last retry deleted is taken to be gone.
+GONE_AFTER = RETRY_SPAN + HOUR
 # The last retry then comes after the two hours for which Google's provider waits for a new pool.
 LEAST_TTL = HOUR
 MOST_TTL = 14 * DAY

@@ -54,7 +54,7 @@ def build(settings: Settings, found: Found | None = None) -> dict[str, Any]:
 
 def next_attempts(settings: Settings, last: dict[str, Any], deadline: LastDeadline) -> dict[str, int]:
     """A new number gives a new Job, so a run that did not pass runs again and one that did is left alone."""
-    attempts, extends = {}, only_extends(settings, last.get("settings", {}))
+    attempts, extends = {}, only_extends(settings, last.get("settings", {})) and not deadline.has_passed
     for workload in settings.workloads:
         name, attempt = workload.run.name, 1
         # An update that was killed may have left a result that the outputs do not have.

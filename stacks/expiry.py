@@ -7,7 +7,7 @@ import pulumi
 
 from components import Expiry
 from fabricbench.collect.clock import Clock
-from fabricbench.deadlines import RETRY_SPAN, has_passed
+from fabricbench.deadlines import GONE_AFTER, RETRY_SPAN, has_passed
 from fabricbench.settings import Settings
 from fabricbench.settings.renewal import LastDeadline, Renewal, renewal_for
 from fabricbench.units import format_duration
@@ -28,15 +28,17 @@ def last_deadline(settings: Settings, found: Found) -> LastDeadline:
     renewal = renewal.without(settings.pools.keys() - with_a_job)
     if not with_a_job:
         return LastDeadline(pool_generations(), renewal=renewal)
+    now = Clock().time()
     last = LastDeadline(
         pool_generations(),
         expires=held["expires"],
-        has_passed=has_passed(held["expires"], Clock().time()),
+        has_passed=has_passed(held["expires"], now),
+        is_long_past=has_passed(held["expires"], now - GONE_AFTER),
         ttl=int(held["ttl"]),
         renewal=renewal,
         at_google=found.node_pools,
     )
-    for warning in deadline_warnings(settings, last, Clock().time()):
+    for warning in deadline_warnings(settings, last, now):
         pulumi.log.warn(warning)
     return last
 
@@ -98,7 +100,7 @@ def deadline_warnings(settings: Settings, last: LastDeadline, now: float) -> Ite
     if lost:
         why = f"The deadline passed at {last.expires}. " if last.has_passed else ""
         yield f"{why}This update buys pool {', '.join(lost)} again, and repeats its runs."
-    left = [name for name in lost if name in (last.at_google or ())]
+    left = [name for name in lost if name in (last.at_google or ())] + list(filter(last.has_outlived, settings.pools))
     if left and has_passed(last.expires, now - RETRY_SPAN):
         yield (
             f"Pool {', '.join(left)} outlived its deadline, and still bills. "

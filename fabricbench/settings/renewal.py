@@ -35,10 +35,17 @@ class LastDeadline:
     generations: Mapping[str, int] = field(default_factory=dict)
     expires: str = ""
     has_passed: bool = False
+    # So long that no deletion is still under way.
+    is_long_past: bool = False
     ttl: int = 0
     renewal: Renewal = field(default_factory=Renewal)
     # The names of the cluster's pools, if they could be read.
     at_google: Collection[str] | None = None
+
+    def has_outlived(self, pool: str) -> bool:
+        """Whether the deadline has failed to delete it."""
+        is_listed = self.is_long_past and pool in (self.at_google or ())
+        return is_listed and self.generations.get(pool, -1) == self.renewal.generations.get(pool)
 
     def has_lost(self, pool: str) -> bool:
         """Whether the pool was under the deadline, and its nodes are gone or going."""
@@ -49,7 +56,7 @@ class LastDeadline:
             return True
         # GKE may still list a pool that it is deleting, so the time counts by itself.
         if self.has_passed and self.generations[pool] == guarded:
-            return True
+            return not self.has_outlived(pool)
         return self.at_google is not None and pool not in self.at_google
 
     def next_generation(self, pool: str) -> int:

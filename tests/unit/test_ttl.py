@@ -180,6 +180,21 @@ def test_a_pool_whose_job_was_never_made_is_not_replaced_and_gets_a_whole_ttl(mo
     assert bool(early.expires) == bool(jobs)
 
 
+@pytest.mark.parametrize(
+    ("hours", "at_google", "is_lost"),
+    [(3, {"mega"}, False), (2, {"mega"}, True), (3, {"system"}, True), (3, None, True)],
+)
+def test_a_pool_that_the_deadline_failed_to_delete_keeps_its_nodes(monkeypatch, hours, at_google, is_lost):
+    settings, now = settings_of(**TIMED), AT + hours * HOUR
+    last = read_back(monkeypatch, TIMED, now, ["mega"], at_google)
+    said = " ".join(expiry.deadline_warnings(settings, last, now))
+    assert last.has_lost("mega") == ("buys pool mega again" in said) == is_lost
+    assert ("outlived its deadline" in said) == (at_google == {"mega"})
+    # A run that the deadline cut off is told to raise ttl.
+    outputs = {"settings": record_of(settings), "runs": {"sweep": {"attempt": 1, "verdict": "inconclusive"}}}
+    assert next_attempts(settings_of(**mega(ttl="8h")), outputs, last) == {"sweep": 2}
+
+
 def test_the_job_that_went_with_a_removed_pool_does_not_move_the_deadline(monkeypatch):
     keys = {**TIMED, "runs": []}
     last = read_back(monkeypatch, keys, AT - 1, ["mega"], {"mega"})
