@@ -29,8 +29,14 @@ _NEIGHBOURS = {
 
 
 def _ttl(value: object) -> int:
-    if (ttl := parse_duration(value)) < LEAST_TTL:
-        raise ValueError(f"could pass before a pool is there to delete. Use {format_duration(LEAST_TTL)} or more.")
+    try:
+        ttl = parse_duration(value)
+    except ValueError:
+        raise ValueError("not a duration. Write one such as 4h, 1h30m or 2d, or remove it for no deadline.") from None
+    if ttl < LEAST_TTL:
+        unit = "counts as seconds without a unit, and " if ttl and str(value).strip().isdecimal() else ""
+        least = format_duration(LEAST_TTL)
+        raise ValueError(f"{unit}could pass before a pool is there to delete. Use {least} or more, or remove it.")
     if ttl > MOST_TTL:
         raise ValueError(f"is over the limit. Use {format_duration(MOST_TTL)} or less, or remove it.")
     return ttl

@@ -70,9 +70,9 @@ def test_the_stored_deadline_moves_for_a_new_ttl_a_renewal_or_once_it_has_passed
     ("keys", "said"),
     [
         (mega(ttl="59m"), 'fabricbench:ttl = "59m": .*Use 1h or more'),
-        (mega(ttl=4), "fabricbench:ttl = 4: .*Use 1h or more"),
+        (mega(ttl=4), "fabricbench:ttl = 4: counts as seconds .*Use 1h or more"),
         (mega(ttl="15d"), 'fabricbench:ttl = "15d": .*Use 14d or less'),
-        (mega(ttl="soon"), "fabricbench:ttl = .*not a duration"),
+        (mega(ttl="never"), "fabricbench:ttl = .*not a duration.* 4h.*remove it for no deadline"),
         ({**TIMED, "existingCluster": {"context": "c"}}, "fabricbench:ttl = .*existingCluster. Remove it"),
         ({"ttl": "4h", "slurm": {"partition": "a"}}, "fabricbench:ttl = .*set slurm.timeLimit"),
         ({**TIMED, "grantRoles": False}, "fabricbench:ttlServiceAccount: is required .*container.clusterAdmin"),
