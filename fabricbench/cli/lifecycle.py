@@ -63,8 +63,9 @@ def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Ver
                 if not _kept_for_rejects(runs, keep_on_reject, stack, settings):
                     _destroy(pulumi, stack, settings.project)
                     _say("\n".join(["Destroyed.", *reservation_notices(settings)]))
-    # A failed update keeps the outputs of the one before it.
-    verdicts = {run["verdict"] for run in runs.values()} if not status or runs != earlier else set()
+    # A failed update keeps the outputs of the one before it. So does a new `ttl`, and then the gate refuses them again.
+    are_current = not status or runs != earlier or pulumi.failed_at_the_gate
+    verdicts = {run["verdict"] for run in runs.values()} if are_current else set()
     if verdicts - {"pass"} or (verdicts and not status):
         verdict: Verdict = "fail" if "fail" in verdicts else "pass" if verdicts == {"pass"} else "inconclusive"
         _say(f"Verdict: {verdict}.")
@@ -117,7 +118,7 @@ class _Pulumi(PulumiCli):
         self._stop_file, self._state_file = scratch / "stop", scratch / "state.json"
         super().__init__(stack, {STOP_FILE_VARIABLE: str(self._stop_file)})
         self._update: subprocess.Popen[str] | None = None
-        self.stopped = self.was_killed = self.got_past_preview = False
+        self.stopped = self.was_killed = self.got_past_preview = self.failed_at_the_gate = False
 
     def resource_count(self) -> int:
         deployment = json.loads(self.ask("stack", "export")).get("deployment") or {}
@@ -152,6 +153,7 @@ class _Pulumi(PulumiCli):
             for line in process.stdout:
                 _say(line.rstrip())
                 self.got_past_preview |= line.startswith("Updating (")
+                self.failed_at_the_gate |= "VerdictError:" in line
                 failing |= "error:" in line
                 if failing and (signature := signature_of(line)) and not signature.general:
                     cause = cause or signature

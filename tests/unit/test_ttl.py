@@ -1,18 +1,22 @@
 """The deadline of a `ttl`: its schedule, when it moves, the graph, and the words about it."""
 
+import json
+import subprocess
 from datetime import datetime
 
 import pytest
 from conftest import COMPANY, ROOT, mega, of_kind, plan_of, settings_of
 
 from fabricbench import deadlines
+from fabricbench.cli.lifecycle import run_stack
+from fabricbench.cli.pulumi_cli import PulumiCli
 from fabricbench.collect.clock import Clock
 from fabricbench.costs import deadline_notice
-from fabricbench.errors import BadInputError
+from fabricbench.errors import BadInputError, EnvironmentFailedError
 from fabricbench.hardware.machines import MACHINES
 from fabricbench.plan import diff, text
 from fabricbench.project import find_stack
-from fabricbench.providers import DeadlineProvider
+from fabricbench.providers import DeadlineProvider, VerdictError
 from fabricbench.recovery import adopt_pending
 from fabricbench.results.model import Node, Result
 from fabricbench.settings.jobs import jobs_of
@@ -229,6 +233,23 @@ def test_new_nodes_do_not_inherit_the_result_that_a_killed_update_left(runs, sta
 def test_a_new_ttl_alone_does_not_repeat_the_run_that_rejected_a_node(before, after, attempt):
     outputs = {"settings": record_of(settings_of(**before)), "runs": {"sweep": {"attempt": 1, "verdict": "fail"}}}
     assert next_attempts(settings_of(**after), outputs, standing(TIMED)[0]) == {"sweep": attempt}
+
+
+def test_run_gives_the_verdict_that_a_new_ttl_left_standing_but_not_after_another_failure(monkeypatch):
+    def run(error):
+        def start(_, *arguments, stderr):
+            outputs = json.dumps({"runs": {"sweep": {"verdict": "fail", "rejectedNodes": ["a"]}}})
+            text, status = (f"error: {error}", 1) if arguments[0] == "up" else (outputs, 0)
+            argv = ["sh", "-c", f'echo "$0"; exit {status}', text]
+            return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=stderr, text=True)
+
+        monkeypatch.setattr(PulumiCli, "start", start)
+        return run_stack(find_stack(str(ROOT / "Pulumi.dev.yaml")), destroy_existing=True, keep_on_reject=True)
+
+    monkeypatch.setenv("GOOGLE_PROJECT", "test-project")
+    assert run(f"{VerdictError.__name__}: sweep: fail.") == "fail"
+    with pytest.raises(EnvironmentFailedError):
+        run("permission denied")
 
 
 def test_only_a_job_with_a_result_or_an_interactive_one_needs_no_start(monkeypatch):
