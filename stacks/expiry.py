@@ -107,4 +107,7 @@ def deadline_warnings(settings: Settings, last: LastDeadline, now: float) -> Ite
             f"Read the log of the Cloud Scheduler job whose name starts with {_name(settings)}."
         )
     if not (settings.ttl or last.has_passed):
-        yield f"ttl is no longer set, but the deadline of {last.expires} holds until an update passes."
+        yield (
+            f"ttl is no longer set, but the deadline of {last.expires} holds until an update passes. "
+            "To keep a rejected node, set a longer ttl instead."
+        )

@@ -273,7 +273,7 @@ def test_only_a_job_with_a_result_or_an_interactive_one_needs_no_start(monkeypat
         (TIMED, {"has_passed": True, "at_google": ["mega"]}, AT + MINUTE, ["buys pool mega again"]),
         (TIMED, {"has_passed": True, "at_google": []}, AT + 2 * HOUR, ["buys pool mega again"]),
         (TIMED, {"has_passed": True, "at_google": ["mega"]}, AT + 2 * HOUR, ["buys pool", "outlived its deadline"]),
-        (mega(), {}, AT - 1, ["holds until an update passes"]),
+        (mega(), {}, AT - 1, ["holds until an update passes. To keep a rejected node, set a longer ttl"]),
     ],
 )
 def test_an_update_warns_before_it_buys_again_and_of_a_deadline_that_failed_or_lingers(keys, how, now, said):
