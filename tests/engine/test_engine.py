@@ -9,7 +9,9 @@ from conftest import Stage, codes, rehearsed, shipped
 
 pytestmark = pytest.mark.slow
 # What moves with each run that starts.
-DEADLINE = ("fb-test-ttl", "fb-test-ttl-mega")
+DEADLINE = "fb-test-ttl"
+# Its schedule stays where two updates fall into one minute.
+TIMER = "fb-test-ttl-mega"
 
 
 def steps(done):
@@ -79,7 +81,7 @@ def test_pass_fail_fail_pass_with_only_the_changed_run_replaced(stage, config, f
         second = outputs["runs"]["second"]
         assert (done.returncode == 0, outputs["verdict"]) == (not fault, "fail" if fault else "pass"), done.stdout
         assert "Traceback" not in done.stdout and second["cause"] in done.stdout
-        assert {name for _, _, name in steps(done)} - {"summary", "gate"} == {"second", *DEADLINE}
+        assert {name for _, _, name in steps(done)} - {"summary", "gate", TIMER} == {"second", DEADLINE}
         assert outputs["runs"]["sweep"] == before["sweep"] and second["runId"] not in run_ids
         run_ids.add(second["runId"])
         assert "Rank  1" in stage.path(f"/rehearsal/project/{second['folder']}/run.log").read_text()
