@@ -14,7 +14,7 @@ from .kubernetes.node_software import NodeSoftware, NodeSoftwareArgs
 from .kubernetes.objects import PullSecretArgs
 from .kubernetes.queue import Queue, QueueArgs
 from .kubernetes.workspace import Workspace, WorkspaceArgs
-from .runs.args import RunArgs, RunOptions, SlurmArgs
+from .runs.args import CollectorArgs, NotifyArgs, RunArgs, RunOptions, SlurmArgs
 from .runs.gate import Gate, GateArgs
 from .runs.gpu import FloorsArgs, GpuCheck, GpuCheckArgs
 from .runs.health import HealthCheck, HealthCheckArgs
@@ -25,6 +25,7 @@ from .runs.ucc import UccBenchmark, UccBenchmarkArgs
 
 __all__ = [
     "CollectiveArgs",
+    "CollectorArgs",
     "EmptiedPool",
     "EmptiedPoolArgs",
     "Expiry",
@@ -51,6 +52,7 @@ __all__ = [
     "NcclBenchmarkArgs",
     "NodeSoftware",
     "NodeSoftwareArgs",
+    "NotifyArgs",
     "OsuBenchmark",
     "OsuBenchmarkArgs",
     "PoolDescription",

@@ -18,6 +18,7 @@ from fabricbench.kinds.nccl import Collective
 from fabricbench.kinds.osu import Variant
 from fabricbench.kinds.run import BaseRun, Run
 from fabricbench.kinds.target import Slurm
+from fabricbench.notify.receivers import Notify
 from fabricbench.results.codes import CODES
 from fabricbench.results.signatures import ENTRIES
 from fabricbench.results.xid_lines import TITLE, code_of
@@ -41,6 +42,8 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "`network`": sections.Network,
     "`existingCluster`": sections.ExistingCluster,
     "`slurm`": Slurm,
+    "`notify`": Notify,
+    "`collector`": sections.Collector,
     "`bucket`": sections.Bucket,
     "`imagePullSecrets[]`": sections.PullSecret,
 }

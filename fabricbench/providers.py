@@ -45,10 +45,10 @@ class SshKeyProvider(_OncePerTrigger):
 
 class CollectorProvider(_OncePerTrigger):
     def create(self, props: Props) -> CreateResult:
-        from fabricbench.collect.entry import collect_and_save
+        from fabricbench.collect.entry import collect_and_announce
         from fabricbench.v1.props import upgraded
 
-        result = collect_and_save(upgraded(props))
+        result = collect_and_announce(upgraded(props))
         outs = {"trigger": props["trigger"], "result": result.model_dump_json()}
         if result.context.get("slurm_released"):
             outs["released"] = props["token"]

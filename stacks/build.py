@@ -5,6 +5,7 @@ from typing import Any
 
 import pulumi
 
+from components import Run
 from fabricbench.costs import billing_notice
 from fabricbench.settings import Settings
 from fabricbench.settings.renewal import LastDeadline, only_extends
@@ -42,9 +43,12 @@ def build(settings: Settings, found: Found | None = None) -> dict[str, Any]:
         _explain_stockouts(settings, last)
 
     last_attempts = {name: int(run["attempt"]) for name, run in last.get("runs", {}).items()}
-    runs = start_runs(settings, cluster, attempts, bucket_name, last_attempts)
+    runs = start_runs(settings, cluster, attempts, bucket_name, last_attempts, last.get("runs", {}))
     for name in (workload.run.name for workload in settings.workloads if workload.interactive):
         outputs.setdefault("attach", {})[name] = runs.pop(name).attach.apply(partial(concealed, settings.mask))
+    for run in (run for run in settings.runs if run.schedule):
+        outputs.setdefault("ticks", {})[run.name] = _tick_commands(settings, runs.pop(run.name))
+        pulumi.log.info(f"Run {run.name} is scheduled for {run.schedule} ({run.time_zone}). Its commands are in ticks.")
     if pulumi.runtime.is_dry_run():
         explain(settings, runs, last)
     expires = _expires(settings, cluster)
@@ -65,6 +69,11 @@ def next_attempts(settings: Settings, last: dict[str, Any], deadline: LastDeadli
             attempt = int(run["attempt"]) + (is_due or is_outdated(workload, last) or has_new_nodes)
         attempts[name] = max(attempt, started + has_new_nodes)
     return attempts
+
+
+def _tick_commands(settings: Settings, run: Run) -> pulumi.Output[Any]:
+    """A new cluster's kubeconfig is a secret, and they hold none of it."""
+    return pulumi.Output.unsecret(run.tick).apply(partial(concealed, settings.mask))
 
 
 def _expires(settings: Settings, cluster: Cluster | None) -> pulumi.Output[str] | None:

@@ -16,6 +16,7 @@ from components import (
     ResultsBucket,
 )
 from components.gcp.apis import APIS
+from components.runs.rights import tick_account
 from components.v1.aliases import for_the_bucket, with_old_names
 from components.v1.pools import by_path, without_a_duration
 from fabricbench.settings import Settings
@@ -74,6 +75,9 @@ def on_new_cluster(
         first.append(bucket)
         if settings.grant_roles and any(workload.writes_traces for workload in settings.workloads):
             first.append(bucket.let_pods_write(settings.prefix, gke.cluster))
+        for run in (run for run in settings.runs if run.schedule and settings.grant_roles):
+            account = tick_account(None, run.name)
+            first.append(bucket.let_pods_write(settings.prefix, gke.cluster, account, account))
     # The deadline comes just before them, so that the time for all the rest is not taken from it.
     all_but_pools = [*first, *(each for name in settings.pools for each in cluster.needed_by[name])]
     if expiry := guard_pools(settings, deadline, attempts, gke.name, pulumi.ResourceOptions(depends_on=all_but_pools)):

@@ -35,7 +35,7 @@ class Cluster:
 
 def namespace_for(settings: Settings, launcher: str) -> str:
     """The Flux Operator relabels every pod in a MiniCluster's namespace."""
-    return f"{settings.prefix}-flux" if launcher == "flux" else settings.prefix
+    return f"{settings.prefix}-flux" if launcher == "flux" else settings.given_namespace or settings.prefix
 
 
 def on_existing_cluster(settings: Settings, left_releases: Collection[str]) -> Cluster:
@@ -59,7 +59,10 @@ def prepare_for_runs(
     )
     operator: Any = {**shared, "image_registry": settings.image_registry}
     on_system_nodes = opts.merge(pulumi.ResourceOptions(depends_on=system_nodes))
-    workspace = Workspace("runs", {**shared, "namespace": settings.prefix}, opts)
+    place = WorkspaceArgs(namespace=settings.prefix)
+    if settings.given_namespace:
+        place = WorkspaceArgs(namespace=settings.given_namespace, create=False, prefix=settings.prefix)
+    workspace = Workspace("runs", shared | place, opts)
     common: list[pulumi.Resource] = [workspace]
     if settings.uses_flux:
         common.append(Workspace("flux", {**shared, "namespace": namespace_for(settings, "flux"), "ssh": False}, opts))
@@ -70,7 +73,7 @@ def prepare_for_runs(
             FluxOperator("flux-operator", operator | {"image": settings.flux_operator_image}, on_system_nodes)
         )
     needed_by = {name: list(common) for name in settings.pools}
-    if queued := [name for name, pool in settings.pools.items() if pool.capacity == "queued"]:
+    if queued := settings.pools_in_our_queue:
         args = operator | {
             "namespace": workspace.namespace,
             "install_kueue": settings.installs_kueue and KUEUE_RELEASE not in left_releases,

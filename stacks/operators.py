@@ -1,6 +1,5 @@
 """Asks an existing cluster whether it has the operators that the stack needs, or room for them."""
 
-from http import HTTPStatus
 from typing import Any
 
 from components.kubernetes.flux_operator import FLUX_RELEASE
@@ -15,7 +14,7 @@ _PATIENCE = 5
 
 def look_at_operators(settings: Settings) -> Found:
     found = Found()
-    queued = [name for name, pool in settings.pools.items() if pool.capacity == "queued"]
+    queued = settings.pools_in_our_queue
     if queued or settings.installs_flux_operator:
         with found.trying("the cluster's operators"):
             cluster = _Cluster(settings)
@@ -80,14 +79,8 @@ class _Cluster:
 
     def labels_of(self, namespace: str) -> dict[str, Any] | None:
         """None if there is no such namespace."""
-        from fabricbench.collect.kubernetes.connection import RefusedError
-
-        try:
-            return dict(self._connection.get(f"/api/v1/namespaces/{namespace}")["metadata"]["labels"])
-        except RefusedError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
+        found = self._connection.find(f"/api/v1/namespaces/{namespace}")
+        return dict(found["metadata"]["labels"]) if found else None
 
     def has_deployments(self, namespace: str) -> bool:
         return bool(self._connection.items(f"/apis/apps/v1/namespaces/{namespace}/deployments"))

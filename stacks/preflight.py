@@ -16,6 +16,7 @@ from stacks.found import Found
 from stacks.lookups import look_up
 from stacks.moves import move_problems
 from stacks.operators import look_at_operators
+from stacks.shared_cluster import look_for_what_is_named
 
 # What gives Google's provider another identity than the default credentials: each variable, and its setting.
 _OTHER_IDENTITIES = {
@@ -32,6 +33,7 @@ def preflight(settings: Settings) -> Found:
         found.warnings += second_identities()
     elif settings.existing_cluster and not found.problems:
         found = look_at_operators(settings)
+        look_for_what_is_named(settings, found)
     for warning in (*warnings(settings), *found.warnings):
         pulumi.log.warn(settings.mask.text(warning))
     if found.problems:

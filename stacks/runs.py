@@ -1,6 +1,7 @@
 """The stack's runs: in order on each pool, and side by side otherwise."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import pulumi
 
@@ -19,8 +20,9 @@ def start_runs(
     attempts: Mapping[str, int],
     bucket: pulumi.Input[str],
     last_attempts: Mapping[str, int] = {},
+    last_runs: Mapping[str, Any] = {},
 ) -> dict[str, Run]:
-    """`cluster` is None on Slurm."""
+    """`cluster` is None on Slurm. `last_runs` is the last update's output `runs`."""
     runs: dict[str, Run] = {}
     jobs, last_jobs = jobs_of(settings, attempts), jobs_of(settings, last_attempts)
     further_pools = settings.first_pools[COLLECTORS_IN_THE_DEFAULT_PROCESS:]
@@ -44,6 +46,12 @@ def start_runs(
         if settings.retest and cluster and workload.checks_nodes and is_repeated:
             # After an edit or a new `rerun`, no node bears this name, and so all are tested.
             args["retest_of"] = last_jobs[run.name].name
+        if notify := settings.notify.arguments():
+            args["notify"] = notify
+            if last := last_runs.get(run.name):
+                args |= {"last_verdict": last["verdict"], "last_rejected": last.get("rejectedNodes", ())}
+        if run.schedule:
+            args["collector"] = settings.collector.arguments()
         if bucket:
             args["bucket"] = bucket
         if settings.project:
@@ -64,6 +72,8 @@ def _on_kubernetes(
         "pull_secret_names": [secret.name for secret in settings.image_pull_secrets],
         "after": cluster.after,
     }
+    if settings.given_namespace:
+        args["prefix"] = settings.prefix
     if cluster.deadline is not None:
         args["deadline"] = cluster.deadline
     needed = [resource for name in workload.run.pool for resource in cluster.needed_by[name]]

@@ -65,6 +65,8 @@ STACKS = {
     "existing": {
         "existingCluster": {"context": "canary-context", "kubeconfig": "~/canary-kubeconfig"},
         "resultsDir": "./results/canary-folder",
+        "notify": {"webhook": "http://localhost:1/canary-hook", "pushgateway": "http://localhost:1/canary-gateway"},
+        "collector": {"indexUrl": "https://user:canary-password@example.com/simple"},
         "pools": {"hpc": {"gpus": 1, "nodeSelector": {"team": "canary-team"}, "networks": "canary-a, canary-b"}},
         "runs": [
             {
@@ -82,6 +84,14 @@ STACKS = {
                     {"name": "own", "path": "/canary/a, /canary/b", "libraryPath": ["/canary/lib"], "pmi": "canary"},
                     {"name": "broken", "binDir": "/canary/osu", "env": {"TOKEN": "canary-variant"}},
                 ],
+            },
+            {
+                **SMALL,
+                "name": "nightly",
+                "pool": "hpc",
+                "nodes": 2,
+                "schedule": "0 0 29 2 *",
+                "env": {"A": "canary-tick"},
             },
         ],
     },
@@ -101,9 +111,13 @@ STACKS = {
     },
     # Only previewed: the rehearsal installs no Helm chart.
     "flux": {
+        "collector": {"image": "example.com/canary/collector:1"},
         "fluxOperatorImage": "example.com/canary/operator:canary-tag@sha256:canary",
         "pools": {"g4": {"machineType": "g4-standard-48"}},
-        "runs": [{"name": "osu", "kind": "osu", "pool": "g4", "launcher": "flux", "image": "example.com/canary:1"}],
+        "runs": [
+            {"name": "osu", "kind": "osu", "pool": "g4", "launcher": "flux", "image": "example.com/canary:1"},
+            {"name": "nightly", "kind": "gpu", "pool": "g4", "schedule": "@daily"},
+        ],
     },
 }
 # Each of these stacks fails over one of its secrets, so that an error has reason to quote it.
@@ -131,6 +145,13 @@ NAMES = {
         {"name": "nccl", "pool": "g4", "collectives": [{"name": "all_reduce"}], "tolerations": [TOLERATION]},
         {"name": "osu", "kind": "osu", "pool": "g4", "benchmark": "osu_bw", "variants": [{"name": "own"}]},
         {"name": "ucc", "kind": "ucc", "pool": "g4", "datatype": "int8", "op": "sum", "memory": "host"},
+    ],
+}
+SHARED_NAMES = {
+    "existingCluster": {"context": "a", "namespace": "team"},
+    "pools": {"g4": {"machineType": "g4-standard-48"}},
+    "runs": [
+        {"name": "a", "pool": "g4", "priorityClass": "low", "queue": "q", "schedule": "@daily", "timeZone": "UTC"}
     ],
 }
 
@@ -172,7 +193,9 @@ def as_pulumi_passes(tmp_path, config, paths):
 
 
 def test_every_text_setting_is_tried_here():
-    paths = [path for keys in STACKS.values() for path in canaries(keys)] + [path for path, _ in leaves(NAMES)]
+    paths = [path for keys in STACKS.values() for path in canaries(keys)] + [
+        path for keys in (NAMES, SHARED_NAMES) for path, _ in leaves(keys)
+    ]
     tried = {tuple(part for part in path if isinstance(part, str)) for path in paths}
     tried = {(path[0], *path[2:]) if path[0] == "pools" else path for path in tried}
     assert set(text_settings(Settings)) - tried - {path[:-1] for path in tried} == set()
@@ -188,9 +211,10 @@ def test_no_input_holds_a_secret_in_clear_and_plan_takes_it_unread(name, tmp_pat
     assert [run.name for run in offline.runs] == [run.name for run in settings.runs]
 
 
-def test_names_and_choices_are_accepted_with_a_warning(tmp_path):
-    config = config_of(**NAMES)
-    paths = [path for path, _ in leaves(config)]
+@pytest.mark.parametrize("keys", [NAMES, SHARED_NAMES])
+def test_names_and_choices_are_accepted_with_a_warning(tmp_path, keys):
+    config = config_of(**keys)
+    paths = [path for path, _ in leaves(config) if "context" not in path]
     settings = as_pulumi_passes(tmp_path, config, paths)
     (warning,) = warnings(settings)
     assert "stays visible" in warning and all(key_of(path) in warning for path in paths)

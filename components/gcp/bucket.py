@@ -35,6 +35,7 @@ class ResultsBucket(Component):
 
     A run with `telemetry` writes to it from its pods. Give that run a `Workspace`, and let it depend on what
     `bucket.let_pods_write(workspace.namespace, cluster)` returns. Give each further grant a `name`.
+    A run with a `schedule` needs the same, with `account` set to its name and `-tick`.
     """
 
     name: pulumi.Output[str]
@@ -63,9 +64,9 @@ class ResultsBucket(Component):
         self.register_outputs({"name": self.name})
 
     def let_pods_write(
-        self, namespace: pulumi.Input[str], cluster: pulumi.Resource, name: str = "traces"
+        self, namespace: pulumi.Input[str], cluster: pulumi.Resource, name: str = "traces", account: str | None = None
     ) -> pulumi.Resource:
-        """For telemetry. It waits for the cluster, since the identity pool exists only once one has used it."""
+        """It waits for the cluster, since the identity pool exists only once one has used it."""
         project = self._project or project_of(self)
         member = pulumi.Output.format(
             "principal://iam.googleapis.com/projects/{number}/locations/global/workloadIdentityPools/"
@@ -73,12 +74,13 @@ class ResultsBucket(Component):
             number=gcp.organizations.get_project_output(project, pulumi.InvokeOptions(parent=self)).number,
             project=project,
             namespace=namespace,
-            account=SERVICE_ACCOUNT,
+            account=account or SERVICE_ACCOUNT,
         )
         return gcp.storage.BucketIAMMember(
             f"{self.pulumi_resource_name}-{name}",
             bucket=self.name,
-            role="roles/storage.objectUser",
+            # A tick only adds files. Cloud Storage FUSE also lists and replaces them.
+            role="roles/storage.objectCreator" if account else "roles/storage.objectUser",
             member=member,
             opts=self._child(depends_on=[cluster]),
         )

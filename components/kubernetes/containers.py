@@ -55,6 +55,11 @@ def variables(env: Mapping[str, str]) -> list[EnvVarArgsDict]:
     return [{"name": name, "value": value} for name, value in env.items()]
 
 
+def field(name: str, path: str) -> EnvVarArgsDict:
+    """A variable that holds a field of the pod."""
+    return {"name": name, "value_from": {"field_ref": {"field_path": path}}}
+
+
 def references(secret_names: Sequence[str]) -> list[LocalObjectReferenceArgsDict]:
     return [{"name": name} for name in secret_names]
 

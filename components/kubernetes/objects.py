@@ -1,5 +1,6 @@
 """What all of our Kubernetes objects have in common."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NotRequired, TypedDict
 
@@ -39,6 +40,17 @@ def provider_for(
         enable_config_map_mutable=True,
         opts=opts,
     )
+
+
+def kubectl_for(where: Mapping[str, str]) -> str:
+    """`where` has the namespace, kubeconfig and context. For a kubeconfig's text, kubectl's own has to do."""
+    is_text = where["kubeconfig"].startswith("{") or "\n" in where["kubeconfig"]
+    flags = [] if is_text else [f"--{flag}={where[flag]}" for flag in ("kubeconfig", "context") if where[flag]]
+    return shlex.join(["kubectl", *flags, "--namespace", where["namespace"]])
+
+
+def prefixed(prefix: str | None, name: str) -> str:
+    return f"{prefix}-{name}" if prefix else name
 
 
 def metadata(

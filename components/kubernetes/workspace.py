@@ -1,5 +1,6 @@
 """A namespace with what all of its runs share: the runner, the SSH key and the pull secrets."""
 
+from functools import partial
 from pathlib import Path
 
 import pulumi
@@ -7,10 +8,11 @@ import pulumi_kubernetes as k8s
 
 from fabricbench import runner
 from fabricbench.providers import SshKeyProvider
+from fabricbench.schema.problem import Problem
 
 from ..checker import Checker
 from ..component import Component, default_prefix
-from .objects import NamespaceOptions, create_pull_secrets, metadata
+from .objects import NamespaceOptions, create_pull_secrets, metadata, prefixed
 
 RUNNER_CONFIG_MAP = "runner"
 SSH_SECRET = "ssh-key"
@@ -29,6 +31,10 @@ class SshKey(pulumi.dynamic.Resource, module="fabricbench", name="SshKey"):
 class WorkspaceArgs(NamespaceOptions, total=False):
     namespace: str
     """The namespace to create. Without it, `fb-` and the stack's and the component's names."""
+    create: bool
+    """Without it, true. Otherwise `namespace` names one that exists, and stays."""
+    prefix: str
+    """Starts the names of its objects, where a namespace has others'. Give its runs the same."""
     ssh: bool
     """Make the key that `mpirun` needs. Without it, true."""
 
@@ -40,17 +46,24 @@ class Workspace(Component):
     """For a run's `namespace`."""
 
     def __init__(self, name: str, args: WorkspaceArgs, opts: pulumi.ResourceOptions | None = None) -> None:
-        args = Checker(self, name).arguments(args, WorkspaceArgs)
+        check = Checker(self, name)
+        args = check.arguments(args, WorkspaceArgs)
+        if not args.get("create", True) and "namespace" not in args:
+            check.refuse([Problem("namespace", None, "is required with create=False. Add it.")])
         super().__init__("fabricbench:kubernetes:Workspace", name, opts)
         namespace, labels = args.get("namespace") or default_prefix(name), args.get("labels")
-        created = k8s.core.v1.Namespace(name, metadata=metadata(namespace, labels), opts=self._child())
-        inside = self._child(depends_on=[created])
+        self.namespace, inside = pulumi.Output.from_input(namespace), self._child()
+        if args.get("create", True):
+            created = k8s.core.v1.Namespace(name, metadata=metadata(namespace, labels), opts=inside)
+            # Not on the Secrets too: replacing one of those would then replace every Job.
+            self.namespace, inside = created.urn.apply(lambda _: namespace), self._child(depends_on=[created])
+        own = partial(prefixed, args.get("prefix"))
         k8s.core.v1.ConfigMap(
-            name, metadata=metadata(RUNNER_CONFIG_MAP, labels, namespace), data=runner_files(), opts=inside
+            name, metadata=metadata(own(RUNNER_CONFIG_MAP), labels, namespace), data=runner_files(), opts=inside
         )
         k8s.core.v1.ServiceAccount(
             name,
-            metadata=metadata(SERVICE_ACCOUNT, labels, namespace),
+            metadata=metadata(own(SERVICE_ACCOUNT), labels, namespace),
             automount_service_account_token=False,
             opts=inside,
         )
@@ -59,12 +72,10 @@ class Workspace(Component):
             key = SshKey(name, self._child())
             k8s.core.v1.Secret(
                 name,
-                metadata=metadata(SSH_SECRET, labels, namespace),
+                metadata=metadata(own(SSH_SECRET), labels, namespace),
                 string_data={"id": key.private, "id.pub": key.public},
                 opts=inside,
             )
-        # Not on the Secrets too: replacing one of those would then replace every Job.
-        self.namespace = created.urn.apply(lambda _: namespace)
         self.register_outputs({"namespace": self.namespace})
 
 

@@ -33,6 +33,20 @@ class SlurmArgs(TypedDict, total=False):
     """Further options for each `srun`, likewise, such as `--container-mounts=/data:/data`."""
 
 
+class NotifyArgs(TypedDict, total=False):
+    webhook: pulumi.Input[str]
+    """Slack's or Google Chat's, told when a verdict changes or a tick cannot run."""
+    pushgateway: pulumi.Input[str]
+    """A Prometheus Pushgateway, which gets each result's metrics."""
+
+
+class CollectorArgs(TypedDict, total=False):
+    index_url: pulumi.Input[str]
+    """Where each tick gets its wheels. Without it, PyPI."""
+    image: pulumi.Input[str]
+    """An image built from our Dockerfile, which has the wheels, so that a tick needs no index."""
+
+
 class RunOptions(TypedDict, total=False):
     """Where a run goes, when, and what becomes of its result."""
 
@@ -64,10 +78,20 @@ class RunOptions(TypedDict, total=False):
     """Also keep logs and results in this Cloud Storage bucket."""
     project: pulumi.Input[str]
     """Pays for the upload to `bucket`, where the credentials name no project."""
+    notify: NotifyArgs
+    """Who is told of its results."""
+    last_verdict: str
+    """What an earlier update gave. Without it, the webhook hears of each new result. Ticks remember their own."""
+    last_rejected: Sequence[str]
+    """The nodes that it rejected."""
+    collector: CollectorArgs
+    """The pod that directs each tick, with a `schedule`."""
     report: bool
     """Show the result in the update's output, and save a page of it. Without it, true."""
     namespace: pulumi.Input[str]
     """That of a `Workspace`, which also goes in `depends_on`. Without it, the run makes its own, unless queued."""
+    prefix: str
+    """That `Workspace`'s, if it has one."""
     labels: Mapping[str, str]
     """Put on the Kubernetes objects."""
     image_registry: pulumi.Input[str]
@@ -112,6 +136,16 @@ class CommonSettings(RunOptions, total=False):
     """Further extended resources for each pod, such as an RDMA device."""
     tolerations: Sequence[Mapping[str, str]]
     """For taints of your own. Each has a `key`, and may have an `operator`, `value` and `effect`, as in a pod."""
+    priority_class: pulumi.Input[str]
+    """A PriorityClass that the cluster has, for the pods that take GPUs."""
+    queue: str
+    """A Kueue LocalQueue of your own, in `namespace`, that admits the Job."""
+    idle_only: bool
+    """Take only nodes whose GPUs are free, and give way to any pod that wants them."""
+    schedule: str
+    """Run in the cluster at these times, such as `0 3 * * *`. The update does not wait, and has no verdict."""
+    time_zone: str
+    """That of `schedule`. Without it, UTC."""
     user: pulumi.Input[str]
     """Who ran it, recorded in the result."""
     version: pulumi.Input[str]
@@ -151,7 +185,7 @@ class CheckOptions(TypedDict, total=False):
     """Settings of the kinds that test each node."""
 
     validity_hours: int
-    """A node that passed within this many hours is not tested again. Without it, 24."""
+    """A node that passed within this many hours is not tested again. Without it, 24, or 0 with `schedule`."""
     dry_run: bool
     """Write labels but no taints. Without it, true."""
     max_tainted_share: float

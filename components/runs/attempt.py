@@ -1,7 +1,7 @@
 """From a run's arguments to its workload, and back."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, cast, get_args
 
@@ -17,12 +17,15 @@ from fabricbench.kinds import KINDS, workload_of
 from fabricbench.kinds.rules import workload_problems
 from fabricbench.kinds.target import Slurm, Target
 from fabricbench.kinds.workload import Workload
+from fabricbench.notify.receivers import Notify
 from fabricbench.results.model import Verdict
 from fabricbench.schema.fields import digest
 from fabricbench.schema.problem import Problem
+from fabricbench.settings.sections import MAX_CRON_JOB_NAME, Collector
 
 from ..checker import Checker
 from ..inputs import outputs_in, secret_texts, when_known, with_stand_ins
+from ..kubernetes.objects import prefixed
 from .args import RunArgs, RunOptions
 
 # A component has these from its name and its other arguments.
@@ -31,7 +34,7 @@ _ARGUMENT_FOR = {"pool": "pools", "onlyHealthyNodes": "health_checks"}
 # The other arguments change neither what is measured nor how it is judged.
 _DESCRIBING = (
     *("kind", "settings", "slurm", "rerun", "health_checks", "job_name", "image_registry", "gke_version"),
-    *("own_nodes", "node_software", "secrets", "holds_secrets", "earlier_checks", "retest_of"),
+    *("own_nodes", "node_software", "secrets", "holds_secrets", "earlier_checks", "retest_of", "prefix"),
 )
 
 
@@ -45,6 +48,8 @@ class Attempt:
     # Where its pods may go, and the nodes among those that its collector may use.
     nodes: list[Requirement]
     usable_nodes: list[Requirement]
+    notify: Notify = field(default_factory=Notify)
+    collector: Collector = field(default_factory=Collector)
 
 
 def attempt_from(check: Checker, name: str, args: RunArgs) -> tuple[Workload, pulumi.Input[Attempt]]:
@@ -60,10 +65,14 @@ def attempt_from(check: Checker, name: str, args: RunArgs) -> tuple[Workload, pu
         **{key: value for key, value in args.items() if key in _DESCRIBING},
         "pools": [{key: value for key, value in pool.items() if key != "ready"} for pool in pools],
         "has_bucket": "bucket" in args,
+        "notify": args.get("notify", {}),
+        "collector": args.get("collector", {}),
     }
     if outputs := list(outputs_in(values)):
         values["secrets"] = secret_texts(outputs, args.get("secrets", ()))
-    shape = _attempt(check, name, with_stand_ins(values | {"secrets": ()})).workload
+    # No stand-in is an address, so one that is an Output is checked once it is known.
+    plain = {key: _without_outputs(values[key]) for key in ("notify", "collector")}
+    shape = _attempt(check, name, with_stand_ins(values | plain | {"secrets": ()})).workload
     check.refuse(_placement_problems(shape, args))
     return shape, when_known(values, partial(_attempt, check.without_values(), name))
 
@@ -117,11 +126,22 @@ def _attempt(check: Checker, name: str, values: dict[str, Any]) -> Attempt:
     identity = digest(run.chosen(), place, target.node_software, values.get("rerun"), checks)
     if earlier or target.retest_of:
         identity = digest(identity, earlier, target.retest_of)
+    if run.schedule:
+        # The nodes' labels hold it from tick to tick, and through edits.
+        identity = digest(pulumi.get_project(), pulumi.get_stack())
+    elif prefix := values.get("prefix"):
+        identity = digest(identity, prefix)
     job = values.get("job_name") or f"{name}-{identity[:8]}{workload.job_suffix}"
     check.refuse(_check_problems(workload, job))
     nodes = workload.node_requirements(checks) if target.pools else []
     # A node's label names only the last check of each kind that it passed.
-    return Attempt(workload, job, nodes, [*nodes, *failed_none([*checks, *earlier])])
+    notify = check.section(Notify, values["notify"], "notify")
+    collector = check.section(Collector, values["collector"], "collector")
+    return Attempt(workload, job, nodes, [*nodes, *failed_none([*checks, *earlier])], notify, collector)
+
+
+def _without_outputs(section: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in section.items() if not isinstance(value, pulumi.Output)}
 
 
 def _check_problems(workload: Workload, job: str) -> Iterator[Problem]:
@@ -182,5 +202,11 @@ def _file_problems(args: Mapping[str, Any]) -> Iterator[Problem]:
 def _placement_problems(workload: Workload, args: RunArgs) -> Iterator[Problem]:
     if "namespace" not in args and workload.queued:
         yield Problem("namespace", None, "is required on a queued pool. Pass that of the Workspace that has the Queue.")
+    if "namespace" not in args and workload.run.queue:
+        yield Problem("namespace", None, "is required with queue. Pass that of a Workspace where the LocalQueue is.")
+    if "prefix" in args and ("namespace" not in args or workload.launcher == "flux"):
+        yield Problem("prefix", None, "is for a namespace that others use too, and not for Flux. Remove it.")
+    elif workload.run.schedule and len(prefixed(args.get("prefix"), workload.run.name)) > MAX_CRON_JOB_NAME:
+        yield Problem("prefix", None, f"and the name must fit the {MAX_CRON_JOB_NAME} characters of a CronJob's.")
     if "namespace" not in args and args.get("pull_secret_names"):
         yield Problem("namespace", None, "is required with pull_secret_names. Pass that of a Workspace that has them.")

@@ -1,6 +1,5 @@
 """A run as a Flux MiniCluster, which the operator turns into a Job."""
 
-import shlex
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from fabricbench.hardware.images import FLUX_VIEW, mirrored
 from fabricbench.runner.plan import PLAN_FILE, RUNNER, RUNNER_DIR
 
 from ..inputs import when_known
-from ..kubernetes.objects import metadata
+from ..kubernetes.objects import kubectl_for, metadata
 from ..kubernetes.workspace import RUNNER_CONFIG_MAP, SERVICE_ACCOUNT, runner_files
 from . import pod
 from .attempt import Attempt
@@ -39,10 +38,8 @@ def create_minicluster(
 
 
 def attach_commands(where: Mapping[str, str]) -> list[str]:
-    """`where` has the job, namespace, kubeconfig and context. For a kubeconfig's text, kubectl's own has to do."""
-    job, is_text = where["job"], where["kubeconfig"].startswith("{") or "\n" in where["kubeconfig"]
-    flags = [] if is_text else [f"--{flag}={where[flag]}" for flag in ("kubeconfig", "context") if where[flag]]
-    kubectl = shlex.join(["kubectl", *flags, "--namespace", where["namespace"]])
+    """`where` has the job, namespace, kubeconfig and context."""
+    job, kubectl = where["job"], kubectl_for(where)
     lead = f"--selector job-name={job},batch.kubernetes.io/job-completion-index=0"
     return [
         f"lead=$({kubectl} get pod {lead} --output name)",

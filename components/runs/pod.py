@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pulumi
 from pulumi_kubernetes.core.v1 import (
     ContainerArgsDict,
-    EnvVarArgsDict,
     PodSpecArgsDict,
     ProbeArgsDict,
     TopologySpreadConstraintArgsDict,
@@ -32,7 +31,9 @@ from fabricbench.runner.plan import (
     WORK_DIR,
 )
 
-from ..kubernetes.containers import SCRIPTS, Volumes, affinity, container, references, script, variables
+from ..inputs import when_known
+from ..kubernetes.containers import SCRIPTS, Volumes, affinity, container, field, references, script, variables
+from ..kubernetes.objects import prefixed
 from ..kubernetes.workspace import RUNNER_CONFIG_MAP, SERVICE_ACCOUNT, SSH_SECRET
 from .attempt import Attempt
 
@@ -50,6 +51,16 @@ class Surroundings:
     bucket: pulumi.Input[str]
     # Naming the pools through their outputs makes the engine repeat a run when one of them is replaced.
     pool_names: pulumi.Input[str]
+    prefix: str | None = None
+    priority_class: pulumi.Input[str] | None = None
+
+    def own(self, name: str) -> str:
+        """The name of an object of ours in the namespace."""
+        return prefixed(self.prefix, name)
+
+    def cluster_wide(self, name: str) -> pulumi.Input[str]:
+        """The name of one outside it."""
+        return when_known(self.namespace, lambda namespace: f"{namespace}.{self.own(name)}")
 
 
 def node_selector(attempt: Attempt) -> dict[str, str]:
@@ -104,8 +115,8 @@ class PodBuilder:
             steps.append(self._sidecar(sidecar, self._images.sidecar))
         spec: PodSpecArgsDict = {
             "restart_policy": "Never",
-            "subdomain": workload.run.name,
-            "service_account_name": SERVICE_ACCOUNT,
+            "subdomain": self._around.own(workload.run.name),
+            "service_account_name": self._around.own(SERVICE_ACCOUNT),
             "automount_service_account_token": False,
             "enable_service_links": False,
             "image_pull_secrets": references(self._around.pull_secret_names),
@@ -117,6 +128,8 @@ class PodBuilder:
             "containers": [self._main()],
             "volumes": self._volumes.declared(),
         }
+        if (priority_class := workload.run.priority_class or self._around.priority_class) is not None:
+            spec["priority_class_name"] = priority_class
         if len(workload.pools) > 1 and not workload.checks_nodes:
             spec["topology_spread_constraints"] = [self._spread(POOL_LABEL, len(workload.pools))]
         elif not workload.machine.gpus:
@@ -146,7 +159,7 @@ class PodBuilder:
         return {
             **self._container("prepare", self._images.prepare),
             "command": command,
-            "env": [_field("NODE_NAME", "spec.nodeName")],
+            "env": [field("NODE_NAME", "spec.nodeName")],
             "volume_mounts": [*self._runner_mounts(), *(self._volumes.host(*each) for each in host.items())],
         }
 
@@ -197,9 +210,9 @@ class PodBuilder:
             **self._container(MAIN, self._images.main),
             "command": [*RUNNER, "stand_by" if workload.is_directed else "join"],
             "env": [
-                *variables({**workload.pod_env, "PEER_DOMAIN": run.name}),
-                _field("NODE_NAME", "spec.nodeName"),
-                _field("POD_IP", "status.podIP"),
+                *variables({**workload.pod_env, "PEER_DOMAIN": self._around.own(run.name)}),
+                field("NODE_NAME", "spec.nodeName"),
+                field("POD_IP", "status.podIP"),
             ],
             "resources": {"limits": limits(workload)},
             "security_context": {"privileged": run.privileged, "capabilities": {"add": list(transport.capabilities)}},
@@ -214,7 +227,8 @@ class PodBuilder:
     def _main_mounts(self) -> list[VolumeMountArgsDict]:
         volumes, transport = self._volumes, self._transport
         shared_memory = self._workload.machine.transport.shared_memory
-        key: VolumeArgsDict = {"name": "key", "secret": {"secret_name": SSH_SECRET, "default_mode": 0o400}}
+        secret = self._around.own(SSH_SECRET)
+        key: VolumeArgsDict = {"name": "key", "secret": {"secret_name": secret, "default_mode": 0o400}}
         shm: VolumeArgsDict = {"name": "shm", "empty_dir": {"medium": "Memory", "size_limit": shared_memory}}
         mounts = self._runner_mounts()
         if self._workload.launcher != NO_LAUNCHER:
@@ -241,12 +255,9 @@ class PodBuilder:
         plan: VolumeArgsDict = {"name": "plan", "config_map": {"name": self._attempt.job}}
         if self._workload.target.holds_secrets:
             plan = {"name": "plan", "secret": {"secret_name": self._attempt.job}}
+        runner: VolumeArgsDict = {"name": "runner", "config_map": {"name": self._around.own(RUNNER_CONFIG_MAP)}}
         return [
-            self._volumes.mount({"name": "runner", "config_map": {"name": RUNNER_CONFIG_MAP}}, RUNNER_DIR),
+            self._volumes.mount(runner, RUNNER_DIR),
             self._volumes.mount(plan, PLAN_FILE.parent),
             self._volumes.scratch("work", WORK_DIR),
         ]
-
-
-def _field(name: str, path: str) -> EnvVarArgsDict:
-    return {"name": name, "value_from": {"field_ref": {"field_path": path}}}

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import pulumi
@@ -9,6 +10,7 @@ import pulumi_kubernetes as k8s
 
 from fabricbench.collect.store import Destination
 from fabricbench.kinds.workload import Workload
+from fabricbench.notify.standing import Standing
 from fabricbench.providers import SAME_TRIGGER
 from fabricbench.runner.plan import PLAN_FILE
 
@@ -20,10 +22,11 @@ from ..kubernetes.workspace import Workspace
 from .args import RunArgs
 from .attempt import attempt_from
 from .dynamic import Collector, Gate, Lease, collector_process
-from .job import create_job, create_service
+from .job import create_idle_priority, create_job, create_service
 from .minicluster import attach_commands, create_minicluster
 from .outcome import Outcome
 from .pod import Surroundings
+from .schedule import create_schedule, tick_commands
 from .turns import end_turn, runs_ahead
 
 
@@ -44,6 +47,8 @@ class Run(Component):
     """The name of this attempt, and of its Job. A check's is for `health_checks`."""
     attach: pulumi.Output[list[str]]
     """The commands that open a shell in an interactive run. Such a run measures nothing, and fails no update."""
+    tick: pulumi.Output[Mapping[str, str]]
+    """With a `schedule`, the commands that `start` a tick now and show the `latest` result. It fails no update."""
 
     def __init__(self, name: str, args: RunArgs, opts: pulumi.ResourceOptions | None = None) -> None:
         check = Checker(self, name)
@@ -56,11 +61,14 @@ class Run(Component):
         checks = [*args.get("health_checks", ()), *args.get("earlier_checks", ())]
         awaited, ahead = resources_behind([*args.get("after", ()), *checks]), runs_ahead(args)
         self._earlier = awaited.apply(lambda resources: [*resources, *ahead])
-        self._process = collector_process(name, self._child()) if args.get("own_process", True) else None
-        self.attach = pulumi.Output.from_input([])
+        is_scheduled = bool(self._shape.run.schedule)
+        has_process = args.get("own_process", True) and not is_scheduled
+        self._process = collector_process(name, self._child()) if has_process else None
+        self.attach, self.tick = pulumi.Output.from_input([]), pulumi.Output.from_input({})
         source = self._on_slurm(name) if self._shape.target.slurm else self._on_kubernetes(name)
-        if self._shape.interactive:
-            unmeasured = ("inconclusive", "An interactive run measures nothing.", "", "")
+        if self._shape.interactive or is_scheduled:
+            cause = "Each tick gives its own verdict." if is_scheduled else "An interactive run measures nothing."
+            unmeasured = ("inconclusive", cause, "", "")
             self.verdict, self.cause, self.folder, self.result = map(pulumi.Output.from_input, unmeasured)
             self.job, self.outcome = self._job, pulumi.Output.from_input("{}")
         else:
@@ -93,13 +101,22 @@ class Run(Component):
             pull_secret_names=args.get("pull_secret_names", ()),
             bucket=args.get("bucket", ""),
             pool_names=when_known([pool.get("ready", pool["name"]) for pool in args["pools"]], ",".join),
+            prefix=args.get("prefix"),
         )
+        if shape.run.idle_only and not shape.run.priority_class:
+            before.append(create_idle_priority(name, around, early))
+            around = replace(around, priority_class=around.cluster_wide(name))
         before.append(self._plan(name, around, early))
         if not (shape.is_directed or uses_flux):
             before.append(create_service(name, around, early))
         before_job = self._earlier.apply(lambda earlier: [*before, *earlier])
         # The old Job may still hold the GPUs.
         last = early.merge(pulumi.ResourceOptions(depends_on=before_job, delete_before_replace=True))
+        where = {"namespace": namespace, "kubeconfig": kubeconfig, "context": context}
+        if shape.run.schedule:
+            create_schedule(shape, self._attempt, self._job, around, args, early, last)
+            self.tick = pulumi.Output.all(cron_job=around.own(name), **where).apply(tick_commands)
+            return {}
         # A MiniCluster never says that it finished, and its Job completes on failure too. The log decides for both.
         created: Any = (
             create_minicluster(name, self._attempt, self._job, around, last)
@@ -107,8 +124,7 @@ class Run(Component):
             else create_job(shape, self._attempt, self._job, around, last)
         )
         if shape.interactive:
-            where = pulumi.Output.all(job=self._job, namespace=namespace, kubeconfig=kubeconfig, context=context)
-            self.attach = where.apply(attach_commands)
+            self.attach = pulumi.Output.all(job=self._job, **where).apply(attach_commands)
         return {
             # In a preview the id is known only if the object stays. Otherwise it leaves the trigger unknown.
             "trigger": pulumi.Output.all(created.id, created.metadata).apply(lambda known: _trigger(known[1])),
@@ -139,6 +155,10 @@ class Run(Component):
         }
         if "deadline" in args:
             props["deadline"] = args["deadline"]
+        if args.get("notify"):
+            props["notify"] = opaque(when_known(self._attempt, lambda known: known.notify.model_dump_json()))
+            standing = Standing(verdict=args.get("last_verdict", ""), rejected=tuple(args.get("last_rejected", ())))
+            props["standing"] = standing.model_dump_json()
         self._collector = collector = Collector(
             name, props, self._child(provider=self._process, depends_on=self._earlier)
         )

@@ -47,6 +47,8 @@ def run_stack(stack: Stack, destroy_existing: bool, keep_on_reject: bool) -> Ver
             # Only a stack that exists can decrypt them.
             pulumi.ask("stack", "select", "--create")
         settings = _settings(pulumi)
+        if settings.only_ticks:
+            raise BadInputError("Every run has a schedule, and run would destroy it before a tick. Use pulumi up.")
         pulumi.ask("stack", "select", "--create")
         if (held := pulumi.resource_count()) and not destroy_existing:
             raise BadInputError(

@@ -9,7 +9,10 @@ from fabricbench.settings.record import edits, record_of
 def standing_verdict(stack: Stack) -> tuple[Verdict, str]:
     """With the reason, if it is `inconclusive` for want of a measurement."""
     pulumi = PulumiCli(stack)
-    present, outputs = record_of(pulumi.settings()), pulumi.outputs()
+    settings = pulumi.settings()
+    if settings.only_ticks:
+        return "inconclusive", "Each tick gives its own verdict. To see the latest: pulumi stack output ticks"
+    present, outputs = record_of(settings), pulumi.outputs()
     if "verdict" not in outputs:
         return "inconclusive", "The stack has no verdict. Run: pulumi up"
     if "settings" not in outputs:

@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 from fabricbench.collect.clock import Clock, sortable_timestamp
-from fabricbench.collect.collector import collect
+from fabricbench.collect.collector import Connect, collect
 from fabricbench.collect.record import keep_measurements, result_of
 from fabricbench.collect.store import CSV_FILE, Destination, Store
 from fabricbench.kinds import workload_from
 from fabricbench.kinds.backend import Backend, HaltError
 from fabricbench.kinds.workload import Workload
+from fabricbench.notify.receivers import Notify
+from fabricbench.notify.standing import Standing
 from fabricbench.results.files import RESULT_FILE
 from fabricbench.results.merge import merge
 from fabricbench.results.model import Result
@@ -21,14 +23,23 @@ Props = dict[str, Any]
 _LONGEST_OUTAGE = 300
 
 
-def collect_and_save(props: Props) -> Result:
+def collect_and_announce(props: Props) -> Result:
+    result = collect_and_save(props)
+    if receivers := props.get("notify"):
+        from fabricbench.notify.announce import announce
+
+        announce(Notify.model_validate_json(receivers), result, Standing.model_validate_json(props["standing"]))
+    return result
+
+
+def collect_and_save(props: Props, connect: Connect | None = None) -> Result:
     workload = workload_from(json.loads(props["workload"]))
     destination, bucket = Destination.model_validate_json(props["destination"]), props["bucket"]
     run_id = new_run_id(workload.run.name)
-    store, backend = Store(destination, run_id, bucket), _slurm if workload.target.slurm else _kubernetes
+    store, backend = Store(destination, run_id, bucket), _slurm if workload.target.slurm else on_kubernetes
     clock = Clock()
     clock.deadline = props.get("deadline", "")
-    measured = collect(workload, partial(backend, props), store, clock)
+    measured = collect(workload, connect or partial(backend, props), store, clock)
     result = result_of(workload, measured, run_id, destination.stack)
     result.context["job"] = props["job"]
     if workload.writes_traces:
@@ -60,7 +71,7 @@ def _slurm(props: Props, workload: Workload, store: Store, clock: Clock) -> Back
     return Allocation(props["token"], workload, store, clock)
 
 
-def _kubernetes(props: Props, workload: Workload, store: Store, clock: Clock) -> Backend:
+def on_kubernetes(props: Props, workload: Workload, store: Store, clock: Clock) -> Backend:
     from fabricbench.collect.kubernetes.api import Api
     from fabricbench.collect.kubernetes.backend import backend_for
     from fabricbench.collect.kubernetes.connection import Connection

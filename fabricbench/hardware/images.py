@@ -5,6 +5,8 @@ from fabricbench.hardware.pools import Pool
 PAUSE = "gke.gcr.io/pause:3.8"
 HOST_SHELL = "docker.io/library/ubuntu:22.04"
 PYTHON = "docker.io/library/python:3.12.11-alpine3.22"
+# For a tick. RE2 has no wheel for Alpine.
+COLLECTOR = "docker.io/library/python:3.12.11-slim-bookworm"
 # The last tag on CUDA 12, and the one that should suit every family of machines.
 PYTORCH = "nvcr.io/nvidia/pytorch:25.06-py3"
 INJECTOR = (

@@ -88,5 +88,10 @@ def in_pools(pools: Mapping[str, Pool]) -> list[Requirement]:
     return [label_in(POOL_LABEL, *pools)]
 
 
+def selector_of(required: list[Requirement]) -> str:
+    """For the API server. Each must be an `In`."""
+    return ",".join(f"{each['key']} in ({','.join(each['values'])})" for each in required)
+
+
 def satisfies(labels: Mapping[str, str], required: list[Requirement]) -> bool:
     return all((labels.get(each["key"]) in each["values"]) == (each["operator"] == "In") for each in required)

@@ -44,7 +44,7 @@ def pairs_of(evidence: Evidence) -> list[Pair]:
 
 
 def untested_findings(nodes: list[Node]) -> Iterator[Finding]:
-    for state in ("busy", "never-started", "lost", "missing"):
+    for state in ("busy", "gave-way", "never-started", "lost", "missing"):
         if names := [node.name for node in nodes if node.state == state]:
             yield Finding(
                 code=state,

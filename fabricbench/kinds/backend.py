@@ -10,6 +10,8 @@ from fabricbench.results.measurements import GpuReadings, Measurements, SidecarR
 from fabricbench.results.model import Finding, Severity
 from fabricbench.runner.plan import Launch
 
+PREEMPTED = "its pod was pre-empted"
+
 
 class HaltError(Exception):
     """The run cannot go on, and this is why."""
@@ -87,6 +89,9 @@ class DirectedBackend(BackendWithSidecars, Protocol):
 
     # Nodes that went away since `gather`.
     lost: set[str]
+
+    def preempted(self) -> set[str]:
+        """The nodes that an `idleOnly` run has had to give up, as of now."""
 
     def no_capacity(self, turnout: Turnout, wanted: int) -> HaltError:
         """Why fewer than `wanted` came."""

@@ -2,28 +2,31 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from typing import Annotated, ClassVar, cast
+from typing import Annotated, Any, ClassVar, Self, cast
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from fabricbench.hardware.labels import HOSTNAME_LABEL, Requirement, check_of, failed_none, label_in, label_not_in
+from fabricbench.hardware.labels import HOSTNAME_LABEL, Mark, Requirement, check_of, failed_none, label_in, label_not_in
 from fabricbench.hardware.pools import MAX_NODES
+from fabricbench.health.verdicts import untested_findings
 from fabricbench.kinds.backend import Backend, DirectedBackend, HaltError
 from fabricbench.kinds.fleet import ASK_FOR_THE_REST, shortfall, undelivered
 from fabricbench.kinds.run import BaseRun
 from fabricbench.kinds.workload import Workload
 from fabricbench.results.measurements import Measurements, Turnout
-from fabricbench.results.model import Finding, Node
+from fabricbench.results.model import Finding, Node, Result
 from fabricbench.schema.fields import CommaList, NodeName, Number
 from fabricbench.units import HOUR, named
 
 # `retest` stays in the stack's file, and must not spare a node for ever.
 _RETEST_HOURS = 24
+# The states of a node that someone else had the use of.
+_TAKEN = ("busy", "gave-way")
 
 
 class CheckRun(BaseRun):
     validity_hours: Number = Field(24, ge=0, le=24 * 365)
-    """A node that passed within this many hours is not tested again."""
+    """A node that passed within this many hours is not tested again. With `schedule` the default is 0."""
     dry_run: bool = True
     """Write labels but no taints."""
     max_tainted_share: float = Field(0.25, ge=0, le=1)
@@ -34,6 +37,20 @@ class CheckRun(BaseRun):
     """Test these nodes alone. Naming a node opts it in."""
     exclude_nodes: Annotated[tuple[NodeName, ...], CommaList] = Field((), max_length=MAX_NODES)
     """Leave these nodes out."""
+
+    @model_validator(mode="after")
+    def _ticks_spare_no_node(self) -> Self:
+        if self.schedule and "validity_hours" not in self.model_fields_set:
+            return self.model_copy(update={"validity_hours": 0})
+        return self
+
+    # With a schedule, 24 is a choice like any other.
+
+    def chosen(self) -> dict[str, Any]:
+        return super().chosen() | ({"validityHours": self.validity_hours} if self.schedule else {})
+
+    def arguments(self) -> Any:
+        return super().arguments() | ({"validity_hours": self.validity_hours} if self.schedule else {})
 
 
 class NodeCheck(Workload):
@@ -124,6 +141,29 @@ class NodeCheck(Workload):
             else:
                 next_step = "Test it once it can run a pod."
                 yield Node(name=name, verdict="inconclusive", state=state, evidence=[why], next_step=next_step)
+
+    def with_those_that_gave_way(self, nodes: list[Node], gave_way: Mapping[str, str]) -> list[Node]:
+        """What was proved against a node before then stands."""
+        failed = {node.name for node in nodes if node.verdict == "fail"}
+        next_step = "Test it when it is idle again."
+        untested = [
+            Node(name=name, verdict="inconclusive", state="gave-way", evidence=[why], next_step=next_step)
+            for name, why in gave_way.items()
+            if name not in failed
+        ]
+        return [*(node for node in nodes if node.name in failed or node.name not in gave_way), *untested]
+
+    def untested_findings(self, nodes: list[Node]) -> Iterator[Finding]:
+        """`idleOnly` asks for the idle nodes alone, so the others do not keep it from passing."""
+        excuses = self.run.idle_only and any(node.state == "tested" for node in nodes)
+        for finding in untested_findings(nodes):
+            yield finding.model_copy(update={"severity": "warning"}) if excuses and finding.code in _TAKEN else finding
+
+    def mark(self, backend: Backend, marks: Mapping[str, Mark], result: Result) -> None:
+        """A check that comes round again leaves a node that it could not have as the last one left it."""
+        is_a_guest = self.run.idle_only or self.run.schedule
+        kept = {node.name for node in result.nodes if is_a_guest and node.state in _TAKEN and node.verdict != "fail"}
+        cast(DirectedBackend, backend).mark({name: mark for name, mark in marks.items() if name not in kept})
 
     def nodes_out_of_reach(self, turnout: Turnout) -> Iterator[Node]:
         """Those that `turnout_findings` are about. The undelivered have no names, so they are numbered."""

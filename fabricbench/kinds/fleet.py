@@ -1,6 +1,7 @@
 """What a result says of the nodes themselves, whatever was measured on them."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 from fabricbench.kinds.backend import Backend, BackendWithSidecars
@@ -52,7 +53,8 @@ def with_actions(workload: Workload, nodes: list[Node], hosts: Sequence[Host] = 
     if workload.target.slurm:
         return with_steps(nodes, SlurmCluster())
     reserved = all(pool.capacity == "reservation" for pool in workload.pools)
-    return with_steps(nodes, kubernetes_place(workload.machine, hosts, reserved))
+    place = kubernetes_place(workload.machine, hosts, reserved)
+    return with_steps(nodes, replace(place, retest=workload.target.tick_command or place.retest))
 
 
 # Its earlier name.

@@ -6,8 +6,7 @@ from typing import Any, ClassVar, cast
 from fabricbench.hardware.images import PYTORCH
 from fabricbench.hardware.labels import CHECKS, GPU_CHECK, GPU_JOB_SUFFIX, Check
 from fabricbench.health.gpu_marks import GpuMarking, fleet_in
-from fabricbench.health.verdicts import untested_findings
-from fabricbench.kinds.backend import Backend, DirectedBackend, ProbingBackend, noting_halts
+from fabricbench.kinds.backend import PREEMPTED, Backend, DirectedBackend, ProbingBackend, noting_halts
 from fabricbench.kinds.check import NodeCheck
 from fabricbench.kinds.fleet import with_actions
 from fabricbench.kinds.gpu_settings import PULL_ALLOWANCE, GpuRun
@@ -139,24 +138,33 @@ class Gpu(NodeCheck):
             with noting_halts(measured):
                 self._probe_twice(probing, nodes, turnout, measured)
         measured.probing.unanswered = dict(probing.unanswered)
-        if not self.target.slurm:
-            # While the pods still hold the nodes, so that nobody else's can land on a bad one first.
-            cast(DirectedBackend, backend).mark(self.marking.marks(self.judge(measured), turnout))
+        if self.target.slurm:
+            return
+        # A node whose probe had ended by then was tested.
+        preempted = cast(DirectedBackend, backend).preempted()
+        measured.gave_way = {name: PREEMPTED for name in preempted if name in probing.unanswered}
+        # While the pods still hold the nodes, so that nobody else's can land on a bad one first.
+        result = self.judge(measured)
+        self.mark(backend, self.marking.marks(result, turnout), result)
 
     def judge(self, measured: Measurements) -> Result:
         turnout, probing = measured.turnout or Turnout(), measured.probing
         if probing is None:
             return Result(findings=measured.halts, hosts=turnout.hosts).settle()
-        passes = passes_in(measured.log)
+        # A probe that is being killed looks like a GPU that fails.
+        passes = [each for each in passes_in(measured.log) if each.node not in measured.gave_way]
         result = judge_passes(passes, self._expected(turnout), turnout.xids) if passes else Result()
         spared = [self.spared_node(turnout, name) for name in turnout.ready if name not in probing.nodes]
-        others = [*spared, *self.absent_nodes(turnout)]
+        others = self.with_those_that_gave_way([*spared, *self.absent_nodes(turnout)], measured.gave_way)
+        probing = probing.model_copy(
+            update={"nodes": [name for name in probing.nodes if name not in measured.gave_way]}
+        )
         nodes, of_the_unprobed = with_unprobed(result.nodes, others, probing, turnout.xids)
         result.findings = [
             *measured.halts,
             *result.findings,
             *of_the_unprobed,
-            *untested_findings(others),
+            *self.untested_findings([*result.nodes, *others]),
             *self._nothing_tested(turnout, probing),
             *self.turnout_findings(turnout),
             *self.marking.findings(nodes, turnout),

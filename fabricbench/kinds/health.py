@@ -13,8 +13,8 @@ from fabricbench.health.evidence import Evidence, Match, Member, Policy
 from fabricbench.health.marks import Marking
 from fabricbench.health.planner import next_round
 from fabricbench.health.transcripts import trial_of
-from fabricbench.health.verdicts import conclude, pairs_of, untested_findings
-from fabricbench.kinds.backend import Backend, DirectedBackend, Group, HaltError, noting_halts
+from fabricbench.health.verdicts import conclude, pairs_of
+from fabricbench.kinds.backend import PREEMPTED, Backend, DirectedBackend, Group, HaltError, noting_halts
 from fabricbench.kinds.check import CheckRun, NodeCheck
 from fabricbench.kinds.fleet import read_sidecars, with_actions
 from fabricbench.kinds.nccl_tests import NcclCollective, NcclTests, NcclTestsRun
@@ -122,13 +122,15 @@ class Health(NodeCheck, NcclTests):
         measured.gpus["before"] = directed.read_gpus(turnout.ready, "before")
         measured.pairs = pairs = PairTests()
         with noting_halts(measured):
-            self._play(directed, turnout, pairs)
-        pairs.lost = sorted(directed.lost)
-        alive = [name for name in turnout.ready if name not in directed.lost]
+            self._play(directed, turnout, pairs, measured.gave_way)
+        pairs.lost = sorted({*directed.lost, *measured.gave_way})
+        alive = [name for name in turnout.ready if name not in pairs.lost]
         measured.gpus["after"] = directed.read_gpus(alive, "after")
+        measured.gave_way |= dict.fromkeys(directed.preempted(), PREEMPTED)
         read_sidecars(self, backend, measured)
         # While the pods still hold the nodes, so that nobody else's can land on a bad one first.
-        directed.mark(self.marking.marks(self.judge(measured), turnout))
+        result = self.judge(measured)
+        self.mark(backend, self.marking.marks(result, turnout), result)
 
     def judge(self, measured: Measurements) -> Result:
         turnout, pairs = measured.turnout or Turnout(), measured.pairs or PairTests()
@@ -142,10 +144,12 @@ class Health(NodeCheck, NcclTests):
         # The nodes' verdicts decide. What the logs named only explains them.
         findings += [cause.model_copy(update={"severity": "warning", "line": None}) for cause in pairs.causes]
         nodes = with_dead_nics([*tested, *self.absent_nodes(turnout)], measured.sidecars)
-        findings = [*nic_findings(measured.sidecars), *findings, *untested_findings(nodes)]
+        nodes = self.with_those_that_gave_way(nodes, measured.gave_way)
+        findings = [*nic_findings(measured.sidecars), *findings, *self.untested_findings(nodes)]
         findings += self.turnout_findings(turnout)
         nodes += self.nodes_out_of_reach(turnout)
-        gpus = inspect(turnout.hosts, measured.gpus, self.machine)
+        readings = {moment: reading.without(measured.gave_way) for moment, reading in measured.gpus.items()}
+        gpus = inspect(turnout.hosts, readings, self.machine)
         nodes = gpus.applied_to(nodes)
         return Result(
             findings=[*measured.halts, *findings, *gpus.findings, *self.marking.findings(nodes, turnout)],
@@ -169,26 +173,31 @@ class Health(NodeCheck, NcclTests):
         )
         return Evidence(fleet, pairs.trials, self.policy, pairs.lost)
 
-    def _play(self, backend: DirectedBackend, turnout: Turnout, pairs: PairTests) -> None:
+    def _play(self, backend: DirectedBackend, turnout: Turnout, pairs: PairTests, gave_way: dict[str, str]) -> None:
         empty = 0
         for number in count(1):
             if not (matches := next_round(self._evidence(turnout, pairs))):
                 return
-            before = len(pairs.trials)
-            self._round(backend, number, matches, pairs)
-            empty = empty + 1 if len(pairs.trials) == before else 0
+            before = len(pairs.trials) + len(gave_way)
+            self._round(backend, number, matches, pairs, gave_way)
+            empty = empty + 1 if len(pairs.trials) + len(gave_way) == before else 0
             if empty >= _MAX_EMPTY_ROUNDS:
                 raise HaltError("exec-failed", "No command ran in the pods.", "Check that you may use pods/exec.")
 
-    def _round(self, backend: DirectedBackend, number: int, matches: list[Match], pairs: PairTests) -> None:
+    def _round(
+        self, backend: DirectedBackend, number: int, matches: list[Match], pairs: PairTests, gave_way: dict[str, str]
+    ) -> None:
         groups = [Group(match.nodes, self._launches_of(match)) for match in matches]
         logs = [parse_bytes(output) for output in backend.run_round(groups, self.run.pair_timeout)]
         faults = [
             [each for each in judge_log(log, self.machine) if each.severity in ("fail", "inconclusive")] for log in logs
         ]
         backend.clear([name for match, found in zip(matches, faults, strict=True) if found for name in match.nodes])
-        pairs.lost = sorted(backend.lost)
+        gave_way |= _giving_way(backend.preempted(), matches)
+        pairs.lost = sorted({*backend.lost, *gave_way})
         for match, log, found in zip(matches, logs, faults, strict=True):
+            if not gave_way.keys().isdisjoint(match.nodes):
+                continue
             # A launch that lost a pod, or its connection, says nothing about the fabric.
             if found and not (log.named("done") and backend.lost.isdisjoint(match.nodes)):
                 continue
@@ -205,3 +214,10 @@ class Health(NodeCheck, NcclTests):
         # One GPU on each node, which leaves NCCL the one NIC next to it.
         env = {**launches[0]["env"], "NCCL_TESTS_DEVICE": str(match.rail)}
         return [{**launches[0], "ranks_per_node": 1, "env": env}]
+
+
+def _giving_way(preempted: set[str], matches: list[Match]) -> dict[str, str]:
+    """The partner stops too, and waits for the next check: a tenant that has come may well want more."""
+    sides = (side for match in matches for side in (match.nodes, match.nodes[::-1]))
+    partners = {node: f"its partner {other} was pre-empted" for node, other in sides if other in preempted}
+    return partners | dict.fromkeys(preempted, PREEMPTED)

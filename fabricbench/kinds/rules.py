@@ -12,6 +12,7 @@ from fabricbench.units import count, format_duration
 
 _ONLY_KUBERNETES = frozenset(
     {"pool", "setup", "privileged", "resources", "tolerations", "only_healthy_nodes", "start_timeout"}
+    | {"priority_class", "queue", "idle_only", "schedule", "time_zone"}
 )
 
 
@@ -26,6 +27,7 @@ def workload_problems(workload: Workload) -> Iterator[Problem]:
         return
     if not target.slurm:
         yield from _fit_problems(workload)
+        yield from _sharing_problems(workload)
     yield from workload.problems()
 
 
@@ -55,6 +57,23 @@ def _spread_problems(workload: Workload) -> Iterator[Problem]:
         yield Problem("pool", names, "queued pools and pools with a nodeSelector need a run each.")
     elif workload.launcher == "flux":
         yield Problem("pool", names, "a MiniCluster runs on one pool. Name one.")
+
+
+def _sharing_problems(workload: Workload) -> Iterator[Problem]:
+    run = workload.run
+    chosen = run.chosen()
+    if workload.launcher == "flux":
+        for key in ("priorityClass", "queue", "idleOnly", "schedule"):
+            if key in chosen:
+                yield Problem(key, chosen[key], "is not available with launcher flux. Use mpirun.")
+    if "timeZone" in chosen and not run.schedule:
+        yield Problem("timeZone", run.time_zone, "does nothing without schedule. Add one, or remove this.")
+    if run.schedule and workload.baseline:
+        yield Problem("baseline", None, "is a file here, which a tick cannot read. Remove it, or schedule.")
+    if run.idle_only and run.queue:
+        yield Problem("idleOnly", True, "takes the nodes that are free, and a queue gives all or none. Remove one.")
+    elif run.idle_only and any(pool.starts_empty for pool in workload.pools):
+        yield Problem("idleOnly", True, "never makes a pool grow, and this one starts empty. Remove it.")
 
 
 def _fit_problems(workload: Workload) -> Iterator[Problem]:

@@ -6,6 +6,7 @@ from pydantic import AliasChoices, Field
 
 from fabricbench.hardware.pools import MAX_NODES
 from fabricbench.hardware.taints import Toleration
+from fabricbench.schema.cron import Schedule, TimeZone
 from fabricbench.schema.fields import (
     CommaList,
     Directory,
@@ -15,6 +16,7 @@ from fabricbench.schema.fields import (
     LabelKey,
     Lines,
     Number,
+    ObjectName,
     Section,
     Size,
     Text,
@@ -49,6 +51,16 @@ class BaseRun(Section):
     """Further extended resources for each pod, such as an RDMA device."""
     tolerations: tuple[Toleration, ...] = ()
     """For taints of your own. Each has a `key`, and may have an `operator`, `value` and `effect`, as in a pod."""
+    priority_class: ObjectName | None = None
+    """A PriorityClass that the cluster has, for the pods that take GPUs."""
+    queue: ObjectName | None = None
+    """A Kueue LocalQueue of your own, in `existingCluster.namespace`, that admits the Job."""
+    idle_only: bool = False
+    """Take only nodes whose GPUs are free, and give way to any pod that wants them."""
+    schedule: Schedule | None = None
+    """Run in the cluster at these times, such as `"0 3 * * *"`, and not in the update."""
+    time_zone: TimeZone = "Etc/UTC"
+    """That of `schedule`."""
     only_healthy_nodes: bool = False
     """Use only the nodes that passed every earlier GPU check and health check of this pool."""
     start_timeout: Duration = 20 * MINUTE

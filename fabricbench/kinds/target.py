@@ -94,5 +94,7 @@ class Target(Section):
     """The run's commands may hold a secret, so they go in a Secret and are not logged."""
     retest_of: str = ""
     """The Job of an earlier attempt at this check. The nodes that passed it are not tested again."""
+    tick_command: str = ""
+    """Starts one more tick, where this is one."""
     secrets: tuple[str, ...] = Field((), repr=False)
     """Texts to keep out of all that is shown or saved."""

@@ -25,6 +25,8 @@ from fabricbench.units import HOUR, KIB, MIB, MINUTE, count
 
 # Added to a run's own limits wherever someone else takes the nodes back.
 MARGIN = 5 * MINUTE
+# While a run waits for busy nodes, it holds the idle ones.
+_IDLE_WAIT = MINUTE
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,11 @@ class Workload(Section):
         return any(pool.capacity == "queued" for pool in self.pools)
 
     @property
+    def awaits_admission(self) -> bool:
+        """Whether its Job has no pods until Kueue lets it, be the queue ours or the user's."""
+        return self.queued or bool(self.run.queue)
+
+    @property
     def is_directed(self) -> bool:
         """Whether the collector picks the nodes, because only it can see which are there, and where."""
         short = any(pool.min_nodes for pool in self.pools)
@@ -130,7 +137,8 @@ class Workload(Section):
 
     @property
     def capacity_wait(self) -> int:
-        return max((pool.wait_for_capacity for pool in self.pools), default=0)
+        longest = max((pool.wait_for_capacity for pool in self.pools), default=0)
+        return min(longest, _IDLE_WAIT) if self.run.idle_only else longest
 
     @property
     def pull_allowance(self) -> int:
@@ -154,7 +162,8 @@ class Workload(Section):
     @property
     def extent(self) -> dict[str, Any]:
         hours = round(self.nodes * self.holding_limit / HOUR, 2)
-        return {"kind": self.run.kind, "nodes": self.nodes, "mostNodeHours": hours}
+        when = {"schedule": self.run.schedule, "timeZone": self.run.time_zone} if self.run.schedule else {}
+        return {"kind": self.run.kind, "nodes": self.nodes, "mostNodeHours": hours, **when}
 
     # What its pods need.
 
@@ -254,6 +263,8 @@ class Workload(Section):
 
 def describe(extent: dict[str, Any]) -> str:
     said = f"{extent['kind']} on {count(extent['nodes'], 'node')}, at most {extent['mostNodeHours']:g} node-hours"
+    if schedule := extent.get("schedule"):
+        said = f"{said} at each tick of {schedule} ({extent['timeZone']})"
     if minutes := extent.get("pullMinutes"):
         return f"{said}, with an allowance of {minutes} minutes for pulling its image"
     return said

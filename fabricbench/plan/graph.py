@@ -17,6 +17,7 @@ from pulumi.runtime.stack import wait_for_rpcs
 from fabricbench.costs import cluster_price, pool_price
 from fabricbench.hardware import images
 from fabricbench.masking import MASK
+from fabricbench.schema.fields import digest
 from fabricbench.settings import Settings
 from fabricbench.settings.stack_rules import warnings
 
@@ -63,6 +64,8 @@ def _pulled_by(settings: Settings) -> list[str]:
         used = workload.images
         helper = images.FLUX_VIEW if workload.launcher == "flux" else used.prepare
         pulled += [used.main, helper, used.plugin, used.sidecar]
+        if workload.run.schedule:
+            pulled.append(settings.collector.image or images.COLLECTOR)
     if settings.installs_kueue:
         pulled += [images.KUEUE_CHART, images.KUEUE]
     if settings.installs_flux_operator:
@@ -121,6 +124,9 @@ class _Recorder(mocks.MockMonitor):
             # A ConfigMap holds no secret. Its text is marked as one only to keep previews short.
             inputs = _plain(MessageToDict(request.object), reveal=request.type.endswith(":ConfigMap"))
             inputs.pop("__provider", None)
+            # Our zipped package, of which only a change is of interest.
+            for key, data in inputs.get("binaryData", {}).items():
+                inputs["binaryData"][key] = f"(digest {digest(data)})"
             options = {
                 "deleteBeforeReplace": request.deleteBeforeReplace,
                 "deletedWith": request.deletedWith,

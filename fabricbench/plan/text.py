@@ -150,6 +150,8 @@ def _runs(after: Document, changes: list[Change]) -> Iterator[str]:
     for name, run in after["runs"].items():
         if name in started:
             yield f"Run {escaped(name)} would start: {describe(run)}."
+        elif any(each.name == name and each.action != "delete" for each in changes) and "schedule" in run:
+            yield f"Run {escaped(name)} would be scheduled: {escaped(describe(run))}."
 
 
 def _total(plan: Document, key: str) -> float:

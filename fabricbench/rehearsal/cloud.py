@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import sys
 import threading
 import time
@@ -177,6 +178,8 @@ def main() -> None:
     Path("/proc/sys/net/ipv4/ip_forward").write_text("1")
     write_credentials()
     write_archive(spec["images"], layout.IMAGES)
+    if "REHEARSAL_WHEELS" in os.environ:
+        services.serve_wheels(layout.wheels())
     credential = {
         "apiVersion": "client.authentication.k8s.io/v1beta1",
         "kind": "ExecCredential",

@@ -8,14 +8,17 @@ import sys
 import tempfile
 from pathlib import Path
 
+from fabricbench.collect.store import Destination, Store
 from fabricbench.errors import BadInputError, EnvironmentFailedError
 from fabricbench.project import Stack
 from fabricbench.rehearsal import layout, tools
 from fabricbench.rehearsal.faults import faults_for
 from fabricbench.rehearsal.overrides import scaled_down
 from fabricbench.rehearsal.sandbox import Sandbox
+from fabricbench.rehearsal.ticks import tick_once
+from fabricbench.results.merge import merge
 from fabricbench.results.model import Result
-from fabricbench.settings import validate
+from fabricbench.settings import Settings, validate
 from fabricbench.settings.stack_rules import unread_warning
 from fabricbench.v1.copies import flags_for_up
 
@@ -54,8 +57,7 @@ def rehearse(
         for name, words in faults.items():
             sandbox.set_fault(name, *words)
         output = _pulumi(sandbox, "up", *flags_for_up(stack.program))
-        folder = sandbox.outputs().get("results")
-        result = _keep_results(sandbox, folder, notes) if folder else None
+        result = _results(sandbox, settings, notes)
         if keep:
             _hold_open(sandbox, "" if result else output)
         destroyed = _pulumi(sandbox, "destroy")
@@ -83,15 +85,25 @@ def _pulumi(sandbox: Sandbox, command: str, *flags: str) -> str:
     return "".join(lines)
 
 
-def _keep_results(sandbox: Sandbox, folder: str, notes: list[str]) -> Result:
-    """In the cache, since the sandbox goes and the checkout is not ours to write in."""
-    kept = tools.cache() / "rehearsals"
-    shutil.copytree(sandbox.path(layout.PROJECT / "results"), kept, dirs_exist_ok=True, copy_function=shutil.copyfile)
+def _results(sandbox: Sandbox, settings: Settings, notes: list[str]) -> Result | None:
+    """The update's and one tick's of each schedule. Kept in the cache, since the checkout is not ours to write in."""
+    outputs, kept = sandbox.outputs(), tools.cache() / "rehearsals"
+    if not outputs.get("ticks" if settings.only_ticks else "results"):
+        return None
+    results = []
+    if folder := outputs.get("results"):
+        saved = sandbox.path(layout.PROJECT / "results")
+        shutil.copytree(saved, kept, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        results.append(sandbox.result(folder))
+    if ticks := [tick_once(sandbox, run.name, _say) for run in settings.runs if run.schedule]:
+        results = [sandbox.result(run["folder"]) for run in outputs.get("runs", {}).values()] + ticks
+    result = merge(results)
+    if ticks:
+        Store(Destination.at(settings.stack, str(kept), None, ()), result.run_id, "").save(result, with_page=True)
     for old in sorted(kept.iterdir())[:-_KEPT_REHEARSALS]:
         shutil.rmtree(old, ignore_errors=True)
-    result = sandbox.result(folder)
     result.cpu_figures = True
-    result.context |= {"folder": str(kept / Path(folder).name), "overrides": notes}
+    result.context |= {"folder": str(kept / result.run_id), "overrides": notes}
     return result
 
 

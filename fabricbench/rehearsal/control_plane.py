@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fabricbench.rehearsal.daemon import Daemon
-from fabricbench.rehearsal.layout import CERTIFICATE, ENDPOINT, GATEWAY, HOME, KUBECONFIG, TOKEN
+from fabricbench.rehearsal.layout import API_SERVICE, CERTIFICATE, ENDPOINT, GATEWAY, HOME, KUBECONFIG, SERVICES, TOKEN
 
 _STATE = HOME / "control-plane"
 KEY = HOME / "cluster.key"
@@ -30,7 +30,7 @@ def write_credentials() -> None:
     """One self-signed certificate plays every part, since nothing outside the sandbox can connect."""
     key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
     name = x509.Name.from_rfc4514_string("CN=rehearsal,O=system:masters")
-    addresses = [x509.DNSName(ENDPOINT), x509.IPAddress(ipaddress.ip_address(GATEWAY))]
+    addresses = [x509.DNSName(ENDPOINT), *(x509.IPAddress(ipaddress.ip_address(ip)) for ip in (GATEWAY, API_SERVICE))]
     certificate = (
         x509.CertificateBuilder(
             name, name, key.public_key(), 1, now - datetime.timedelta(1), now + datetime.timedelta(30)
@@ -70,7 +70,7 @@ class ControlPlane:
             ),
             *(f"--kubelet-client-certificate={CERTIFICATE}", f"--kubelet-client-key={KEY}"),
             *(f"--service-account-key-file={KEY}", f"--service-account-signing-key-file={KEY}"),
-            *(f"--service-account-issuer=https://{ENDPOINT}", "--service-cluster-ip-range=10.96.0.0/16"),
+            *(f"--service-account-issuer=https://{ENDPOINT}", f"--service-cluster-ip-range={SERVICES}"),
             *("--authorization-mode=RBAC", "--allow-privileged", "--endpoint-reconciler-type=none"),
             "--kubelet-preferred-address-types=InternalIP",
         )
@@ -83,6 +83,7 @@ class ControlPlane:
             *_CLIENT,
             "--node-monitor-grace-period=20s",
             "--node-monitor-period=2s",
+            f"--root-ca-file={CERTIFICATE}",
             f"--flex-volume-plugin-dir={_STATE}/flex",
         )
         self._start("kube-scheduler", *_CLIENT)

@@ -95,7 +95,8 @@ def _pruned(live: Any, inputs: Any) -> Any:
 def _path(thing: Props) -> str:
     version, metadata = thing["apiVersion"], thing["metadata"]
     namespace = f"/namespaces/{metadata['namespace']}" if "namespace" in metadata else ""
-    return f"/{'api' if version == 'v1' else 'apis'}/{version}{namespace}/{thing['kind'].lower()}s/{metadata['name']}"
+    plural = thing["kind"].lower() + ("es" if thing["kind"].endswith("s") else "s")
+    return f"/{'api' if version == 'v1' else 'apis'}/{version}{namespace}/{plural}/{metadata['name']}"
 
 
 def _wait(done: Callable[[], bool], what: str) -> None:

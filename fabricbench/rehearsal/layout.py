@@ -22,14 +22,23 @@ STAND_INS = Path(__file__).resolve().with_name("standins")
 STARTUP = STAND_INS.with_name("startup")
 SYSTEM_DIRS = ("/usr", "/bin", "/sbin", "/lib", "/lib64")
 GATEWAY = "10.77.0.1"
+# The API server as pods find it. There is no kube-proxy, so the gateway itself has this address.
+SERVICES, API_SERVICE = "10.79.0.0/16", "10.79.0.1"
 ENDPOINT = "gke.rehearsal.test"
 GOOGLE_APIS_PORT = 8080
+INDEX_PORT = 8081
+INDEX_URL = f"http://{GATEWAY}:{INDEX_PORT}/simple/"
 TOKEN = "rehearsal"
 SLURM_NODES = ("node0", "node1")
 
 
 def tools() -> Path:
     return Path(os.environ["REHEARSAL_TOOLS"])
+
+
+def wheels() -> Path:
+    """Only a stack with a schedule has them."""
+    return Path(os.environ["REHEARSAL_WHEELS"])
 
 
 def node_name(pool: str, index: int) -> str:

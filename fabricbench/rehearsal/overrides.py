@@ -19,7 +19,7 @@ _PAIR_TEST = {"minBytes": 2 * MIB, "maxBytes": 2 * MIB, "iters": 3, "minBusbw": 
 _SHORT_PROBE = {"duration": "2s", "maxSlowdown": 0.8, "floors": {"matmul": 1e-6}}
 _NOT_FOR_STAND_INS = (
     *("image", "binDir", "setup", "baseline", "telemetry", "resources", "minBusbw", "minScaling", "pools"),
-    *("launcher", "interactive", "python", "dcgm"),
+    *("launcher", "interactive", "python", "dcgm", "priorityClass", "queue"),
 )
 
 
@@ -58,7 +58,13 @@ def scaled_down(config: dict[str, Any], settings: Settings) -> tuple[dict[str, A
             )
     if settings.existing_cluster:
         ours = {"kubeconfig": str(layout.KUBECONFIG), "context": "rehearsal"}
-        new["fabricbench:existingCluster"] = change("existingCluster", settings.existing_cluster.chosen(), ours)
+        given = settings.existing_cluster.chosen()
+        new["fabricbench:existingCluster"] = change("existingCluster", given, ours, ("namespace",))
+    if new.pop("fabricbench:notify", None):
+        notes.append("no notify")
+    if any(run.schedule for run in settings.runs):
+        local = {"indexUrl": layout.INDEX_URL}
+        new["fabricbench:collector"] = change("collector", settings.collector.chosen(), local, ("image",))
     if settings.slurm:
         theirs = ("ssh", "sshOptions", "wrapper", "partition", "account")
         new["fabricbench:slurm"] = change("slurm", settings.slurm.chosen(), {}, theirs)

@@ -35,7 +35,7 @@ _PASSWD = "root:x:1000:1000::/tmp:/bin/sh\nroot:x:0:0::/tmp:/bin/sh\nsshd:x:99:9
 _IDLE = "trap 'exit 0' TERM; sleep 2147483647 & wait"
 _TRANSPORTS = [machine.transport for machine in MACHINES.values()]
 
-Files = dict[str, str | Path]
+Files = dict[str, str | bytes | Path]
 
 
 def roles_of(settings: Settings) -> dict[str, str]:
@@ -52,6 +52,8 @@ def roles_of(settings: Settings) -> dict[str, str]:
         for image, role in ((used.main, main), (used.plugin, "installer"), (used.sidecar, "sidecar")):
             if image:
                 roles.setdefault(image, role)
+        if workload.run.schedule:
+            roles[settings.collector.image or images.COLLECTOR] = "collector"
     mirrored = {_qualified(images.mirrored(settings.image_registry, image)): role for image, role in roles.items()}
     return {**mirrored, _qualified(images.DRIVER_INSTALLER): "driver", SANDBOX_IMAGE: "idle"}
 
@@ -134,7 +136,15 @@ def _files(role: str) -> Files:
         "tests-with-python": {**tests, **python},
         "pytorch": pytorch,
     }
-    return base | extras[role]
+    return base | (_collector() if role == "collector" else extras[role])
+
+
+def _collector() -> Files:
+    """Python with pip, and with the sandbox in place of Google."""
+    (pip,) = layout.wheels().glob("pip-*.whl")
+    storage = f"STORAGE_EMULATOR_HOST=http://{layout.GATEWAY}:{layout.GOOGLE_APIS_PORT}"
+    python = wrapper("env", "PYTHONPATH=/pip.whl", "NO_GCE_CHECK=true", storage, layout.tools() / "bin/python")
+    return {"/usr/bin/python3": python, "/pip.whl": pip.read_bytes()}
 
 
 def write_archive(roles: dict[str, str], target: Path) -> None:

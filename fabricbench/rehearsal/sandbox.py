@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import fabricbench
 from fabricbench.errors import EnvironmentFailedError
+from fabricbench.hardware.labels import CHECKS
 from fabricbench.rehearsal import layout, tools
 from fabricbench.rehearsal.isolate import NOBODY
 from fabricbench.rehearsal.pod_images import roles_of
@@ -49,6 +50,9 @@ class Sandbox:
         folders = [tools.pulumi_dir(), daemons]
         self.real_plugin = tools.kubernetes_plugin() if real_plugin and not settings.slurm else None
         self._env = _environment(prefix, folders)
+        if any(run.schedule for run in settings.runs):
+            also_share += (wheels := tools.collector_wheels(),)
+            self._env["REHEARSAL_WHEELS"] = str(wheels)
         package = Path(fabricbench.__file__).resolve().parent
         if not sys.dont_write_bytecode:
             # It is read-only inside, so what is not compiled now is compiled again by every process.
@@ -232,7 +236,7 @@ def _pools_already_there(settings: Settings) -> dict[str, Any]:
         name: {
             "nodes": pool.nodes,
             "gpus": pool.machine.gpus,
-            "labels": {**pool.node_selector, "aiinfra/nccl-healthcheck-test": "true"},
+            "labels": {**pool.node_selector, **{f"{check.key}-test": "true" for check in CHECKS}},
             "has_plugin": not settings.installs_node_software,
         }
         for name, pool in settings.pools.items()

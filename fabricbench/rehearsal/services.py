@@ -7,7 +7,8 @@ import socket
 import struct
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 
 from fabricbench.rehearsal import layout
@@ -21,9 +22,27 @@ def prepare_sandbox() -> None:
     ip("link set lo up")
     ip("link add cluster up type bridge")
     ip(f"address add {layout.GATEWAY}/24 dev cluster")
+    ip(f"address add {layout.API_SERVICE}/32 dev cluster")
     install("pulumi-resource-gcp", wrapper(sys.executable, "-m fabricbench.rehearsal.google_provider"))
-    server = ThreadingHTTPServer(("127.0.0.1", layout.GOOGLE_APIS_PORT), _GoogleApis)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
+    for address in ("127.0.0.1", layout.GATEWAY):
+        _serve(address, layout.GOOGLE_APIS_PORT, _GoogleApis)
+
+
+def serve_wheels(folder: Path) -> None:
+    """An index that lists all of them for any project. pip picks by name."""
+
+    class Index(SimpleHTTPRequestHandler):
+        def translate_path(self, path: str) -> str:
+            return str(folder / path.rpartition("/")[2])
+
+        def log_message(self, *_: Any) -> None:
+            pass
+
+    _serve(layout.GATEWAY, layout.INDEX_PORT, Index)
+
+
+def _serve(address: str, port: int, handler: type[BaseHTTPRequestHandler]) -> None:
+    threading.Thread(target=ThreadingHTTPServer((address, port), handler).serve_forever, daemon=True).start()
 
 
 def install(name: str, script: str) -> None:

@@ -1,5 +1,6 @@
 """What a collector saw of one run, before any of it is judged."""
 
+from collections.abc import Collection
 from typing import Any
 
 from pydantic import Field
@@ -43,6 +44,12 @@ class GpuReadings(Record):
     events: list[dict[str, Any]] = Field(default_factory=list)
     # What happened instead, for each node that did not.
     unread: dict[str, str] = Field(default_factory=dict)
+
+    def without(self, nodes: Collection[str]) -> "GpuReadings":
+        return GpuReadings(
+            events=[event for event in self.events if event.get("node") not in nodes],
+            unread={name: why for name, why in self.unread.items() if name not in nodes},
+        )
 
 
 class PairTests(Record):
@@ -96,6 +103,8 @@ class Measurements(Record):
     turnout: Turnout | None = None
     # By moment: before or after.
     gpus: dict[str, GpuReadings] = Field(default_factory=dict)
+    # With `idleOnly`, how a tenant kept each of these nodes from being tested.
+    gave_way: dict[str, str] = Field(default_factory=dict)
     pairs: PairTests | None = None
     probing: Probing | None = None
     search: Search | None = None

@@ -147,8 +147,8 @@ class Fault(Record):
 class Node(Record):
     name: str
     verdict: Verdict
-    # tested, skipped (it passed lately), or why it could not be tested: missing, busy, never-started, lost,
-    # sidecar-stopped.
+    # tested, skipped (it passed lately), or why it could not be tested: missing, busy, gave-way, never-started,
+    # lost, sidecar-stopped.
     state: str = "tested"
     # What is wrong with a failed node: slow, crash, timeout, wrong, gpu or nic.
     fault: str = ""

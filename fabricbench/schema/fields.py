@@ -140,6 +140,8 @@ Zone = Annotated[str, shaped(r"[a-z]+-[a-z]+\d+-[a-z][a-z0-9]{0,5}", "a zone, su
 Image = Annotated[str, shaped(r"[\w/][\w./:@#+-]{0,511}", "an image reference, such as example.com/a/b:1")]
 Environment = dict[Annotated[str, shaped(r"[A-Za-z_]\w*", "a variable's name, such as NCCL_ALGO")], Text]
 NodeName = Annotated[Text, shaped(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?", "a node's name")]
+ObjectName = Annotated[Text, shaped(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?", "the name of a Kubernetes object")]
+Url = Annotated[str, shaped(r"https?://(?![/:?#])[!-~]{1,2000}", "an address that starts with https:// or http://")]
 Directory = Annotated[Text, shaped(r"/[^=:]*", "an absolute path")]
 LabelKey = Annotated[str, shaped(r"([a-z0-9.-]{1,253}/)?\w([\w.-]{0,61}\w)?", "a Kubernetes label key")]
 LabelValue = Annotated[Text, shaped(r"(\w([\w.-]{0,61}\w)?)?", "a Kubernetes label value")]

@@ -10,6 +10,8 @@ from fabricbench.settings.stack import Settings
 from fabricbench.trees import leaves
 
 _LONGEST_SHOWN = 60
+# These hold a credential, even if they were not set as secrets.
+_ALWAYS_HIDDEN = ("dockerConfigJson", "webhook", "indexUrl")
 
 
 def record_of(settings: Settings) -> dict[str, str]:
@@ -22,7 +24,7 @@ def record_of(settings: Settings) -> dict[str, str]:
     chosen["order of runs"] = ", ".join(chosen["runs"])
     record, mask = {}, settings.mask
     for path, value in leaves(chosen):
-        hidden = path[-1] == "dockerConfigJson" or (isinstance(value, str) and mask.finds(value))
+        hidden = path[-1] in _ALWAYS_HIDDEN or (isinstance(value, str) and mask.finds(value))
         record[key_of(path)] = MASK + digest(value) if hidden else json.dumps(value, ensure_ascii=False)
     return record
 

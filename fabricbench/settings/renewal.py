@@ -81,9 +81,10 @@ def renewal_for(
     pull_secrets = [secret.name for secret in settings.image_pull_secrets]
     common = (settings.image_registry, pull_secrets, settings.runs_hold_secrets)
     bucket = settings.bucket.chosen() if settings.bucket else None
-    pods = {each.run.name: digest(common, bucket if each.writes_traces else None) for each in settings.workloads}
+    started = (each for each in settings.workloads if not each.run.schedule)
+    pods = {each.run.name: digest(common, bucket if each.writes_traces else None) for each in started}
     jobs = jobs_of(settings, attempts)
-    starts_a_run = any(job.name not in collected or pods[name] != old.pods.get(name) for name, job in jobs.items())
+    starts_a_run = any(jobs[name].name not in collected or pod != old.pods.get(name) for name, pod in pods.items())
     if makes_a_pool or starts_a_run:
         return Renewal(number=old.number + 1, generations=generations, attempts=dict(attempts), pods=pods)
     return old

@@ -12,13 +12,16 @@ from fabricbench.trees import leaves as leaves
 PLACEHOLDER_PROJECT = "placeholder-project"
 
 _WORD = "secret-{index}"
-_IMAGES = ("runs.image", "runs.pluginImage", "runs.sidecarImage", "fluxOperatorImage")
+_ADDRESS = "https://secret.invalid"
+_IMAGES = ("runs.image", "runs.pluginImage", "runs.sidecarImage", "fluxOperatorImage", "collector.image")
 _COMMA_LISTS = ("pools.networks", "runs.excludeNodes", "runs.variants.path", "runs.variants.libraryPath")
 _MAPS = ("env", "labels", "nodeSelector", "resources")
 # Each setting that can be hidden, and what stands in for it. With None, its default does.
 _HIDDEN = {
     "cluster.authorizedCidrs": "192.0.2.0/24",
     "cluster.serviceAccount": "secret@example.com",
+    "collector.image": _WORD,
+    "collector.indexUrl": _ADDRESS,
     "existingCluster.context": MASK,
     "existingCluster.kubeconfig": MASK,
     "fluxOperatorImage": _WORD,
@@ -32,6 +35,8 @@ _HIDDEN = {
     "network.podsRange": None,
     "network.servicesCidr": None,
     "network.servicesRange": None,
+    "notify.pushgateway": _ADDRESS,
+    "notify.webhook": _ADDRESS,
     "pools.networks": _WORD,
     "pools.nodeSelector": _WORD,
     "pools.placementPolicy": _WORD,
@@ -70,6 +75,7 @@ _HIDDEN = {
 _NAMES = {
     "bucket": _WORD,
     "bucket.name": _WORD,
+    "existingCluster.namespace": _WORD,
     "gcp:project": PLACEHOLDER_PROJECT,
     "gcp:zone": "{region}-a",
     "imagePullSecrets": _WORD,
@@ -80,6 +86,10 @@ _NAMES = {
     "network.vpc": _WORD,
     "runs.name": _WORD,
     "runs.onlyNodes": _WORD,
+    "runs.priorityClass": _WORD,
+    "runs.queue": _WORD,
+    "runs.schedule": "0 0 * * *",
+    "runs.timeZone": "Etc/UTC",
     "runs.tolerations.key": _WORD,
     "runs.tolerations.value": _WORD,
     "runs.variants.name": _WORD,

@@ -1,15 +1,16 @@
 """The sections of a stack's settings, other than its pools and runs. Components check their arguments with them too."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
 from fabricbench.hardware.machines import DEFAULT_GKE_VERSION
-from fabricbench.schema.fields import Cidr, CommaList, Section, Text, Version, digest, dns_label, shaped
+from fabricbench.schema.fields import Cidr, CommaList, Image, Section, Text, Url, Version, digest, dns_label, shaped
 
 SYSTEM_POOL = "system"
 MAX_SYSTEM_NODES = 10
+MAX_CRON_JOB_NAME = 52
 # A service account's id holds 30 characters, and ours ends in "-nodes".
 _MAX_PREFIX = 24
 
@@ -85,8 +86,23 @@ class ExistingCluster(Section):
     """A kubeconfig's path. Without it, the usual one."""
     context: Text
     """Required, so that switching contexts never moves the stack to another cluster."""
+    namespace: Name | None = None
+    """Use this namespace, which exists and stays. Without it, one is made."""
     install_node_software: bool = False
     """Install the NCCL plugin and the device injector on the pools."""
+
+
+class Collector(Section):
+    index_url: Url | None = None
+    """Where each tick gets its wheels. Without it, PyPI."""
+    image: Image | None = None
+    """An image built from our Dockerfile, which has the wheels, so that a tick needs no index."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if self.index_url and self.image:
+            raise ValueError("an image has its wheels, and asks no index. Remove image or indexUrl.")
+        return self
 
 
 class Bucket(Section):

@@ -12,10 +12,12 @@ from fabricbench.kinds.run import BaseRun
 from fabricbench.kinds.target import Slurm, Target
 from fabricbench.kinds.workload import Workload
 from fabricbench.masking import Mask
+from fabricbench.notify.receivers import Notify
 from fabricbench.schema.fields import CommaList, Image, Section, Text, Zone, digest
 from fabricbench.settings.sections import (
     Bucket,
     Cluster,
+    Collector,
     ExistingCluster,
     KmsKey,
     Labels,
@@ -72,6 +74,10 @@ class Settings(Section, SettingsOfVersion1):
     """Where results are saved."""
     bucket: Bucket | None = None
     """Also keep logs and results in Cloud Storage."""
+    notify: Notify = Field(default_factory=Notify)
+    """Who is told of results."""
+    collector: Collector = Field(default_factory=Collector)
+    """The pod that directs each tick of a run with a `schedule`."""
     cluster: Cluster = Field(default_factory=Cluster)
     """The new GKE cluster."""
     network: Network = Field(default_factory=Network)
@@ -116,6 +122,10 @@ class Settings(Section, SettingsOfVersion1):
         return self.name or prefix_for(self.stack)
 
     @property
+    def given_namespace(self) -> str | None:
+        return self.existing_cluster.namespace if self.existing_cluster else None
+
+    @property
     def all_labels(self) -> dict[str, str]:
         return {**self.labels, "fabricbench-stack": self.prefix}
 
@@ -125,13 +135,25 @@ class Settings(Section, SettingsOfVersion1):
 
     @property
     def installs_kueue(self) -> bool:
-        needed = any(pool.capacity == "queued" for pool in self.pools.values())
-        return needed and (self.new_cluster if self.install_kueue is None else self.install_kueue)
+        wanted = self.new_cluster if self.install_kueue is None else self.install_kueue
+        return wanted and bool(self.pools_in_our_queue)
+
+    @property
+    def pools_in_our_queue(self) -> list[str]:
+        """The queued pools, but for those whose runs all bring a queue of their own."""
+        own = {name for run in self.runs if run.queue for name in run.pool}
+        own -= {name for run in self.runs if not run.queue for name in run.pool}
+        return [name for name, pool in self.pools.items() if pool.capacity == "queued" and name not in own]
 
     @property
     def installs_flux_operator(self) -> bool:
         wanted = self.new_cluster if self.install_flux_operator is None else self.install_flux_operator
         return wanted and self.uses_flux
+
+    @property
+    def only_ticks(self) -> bool:
+        """Whether it has runs, and an update starts none of them."""
+        return bool(self.runs) and all(run.schedule for run in self.runs)
 
     @property
     def uses_flux(self) -> bool:
@@ -152,7 +174,7 @@ class Settings(Section, SettingsOfVersion1):
     @property
     def first_pools(self) -> list[str]:
         """Runs that have the same first pool take turns, so there are never more runs at once than these."""
-        return list(dict.fromkeys(run.pool[0] for run in self.runs if run.pool))
+        return list(dict.fromkeys(run.pool[0] for run in self.runs if run.pool and not run.schedule))
 
     @property
     def workloads(self) -> list[Workload]:
@@ -187,6 +209,11 @@ class Settings(Section, SettingsOfVersion1):
         target = self.slurm.chosen() if self.slurm else self.installs_node_software
         rerun = None if self.rerun is None else str(self.rerun)
         identity = digest(run.chosen(), pools, target, rerun, attempt, health_checks)
+        if run.schedule:
+            # The nodes' labels hold it from tick to tick, and through edits.
+            identity = digest(self.prefix)
+        elif self.given_namespace:
+            identity = digest(identity, self.prefix, self.given_namespace)
         return f"{run.name}-{identity[:8]}{KINDS[run.kind].job_suffix}"
 
     def _nics_of(self, pool: Pool) -> list[Nic]:

@@ -15,7 +15,7 @@ from fabricbench.settings.stack import Settings
 from fabricbench.settings.ttl_rules import ttl_problems, ttl_warnings
 
 _ONLY_NEW_CLUSTERS = ("cluster", "network")
-_ONLY_KUBERNETES = ("pools", "image_registry", "image_pull_secrets")
+_ONLY_KUBERNETES = ("pools", "image_registry", "image_pull_secrets", "collector")
 _ONLY_NEW_POOLS = ("placement", "placement_policy", "periodic_maintenance", "disk_type", "disk_size_gb")
 _ONLY_EXISTING_POOLS = ("node_selector", "networks", "gpus")
 
@@ -62,6 +62,12 @@ def warnings(settings: Settings) -> Iterator[str]:
     for workload in settings.workloads:
         yield from workload.warnings()
     yield from ttl_warnings(settings)
+    if (
+        settings.bucket
+        and any(run.schedule for run in settings.runs)
+        and not (settings.new_cluster and settings.grant_roles)
+    ):
+        yield "Ticks can write to the bucket only once you let their service accounts. See docs/schedules.md."
 
 
 def unread_warning(keys: tuple[str, ...]) -> str:

@@ -25,6 +25,8 @@ def ttl_problems(settings: Settings) -> Iterator[Problem]:
 
 
 def ttl_warnings(settings: Settings) -> Iterator[str]:
+    if settings.ttl and (scheduled := [run.name for run in settings.runs if run.schedule]):
+        yield f"No tick moves the deadline, so after it {', '.join(scheduled)} will find no nodes. Remove ttl to go on."
     if settings.ttl and (needed := longest_time(settings)) > settings.ttl:
         yield (
             f"By their time limits the runs may need {format_duration(needed)}, and ttl is "
@@ -36,7 +38,7 @@ def ttl_warnings(settings: Settings) -> Iterator[str]:
 def longest_time(settings: Settings) -> int:
     """Seconds until the last run has ended, if each takes all that its limits allow."""
     free_at: dict[str, int] = {}
-    for workload in settings.workloads:
+    for workload in (each for each in settings.workloads if not each.run.schedule):
         pools = workload.run.pool
         # A queue gets new nodes for each run.
         waits = workload.queued or any(pool not in free_at for pool in pools)

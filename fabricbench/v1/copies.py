@@ -8,6 +8,8 @@ from typing import Any
 from fabricbench.schema.problem import Problem
 from fabricbench.units import format_duration
 
+_OF_A_RUN = ("schedule", "idleOnly", "priorityClass", "queue")
+
 
 def flags_for_up(program: Path) -> list[str]:
     """That copy crashes in most previews. `run` and `rehearse` skipped them then, and must go on working."""
@@ -38,6 +40,8 @@ def too_new_for(program: Path | None, settings: Any) -> Iterator[Problem]:
     for index, run in enumerate(settings.runs):
         if run.tolerations and not _has_tolerations(program):
             yield Problem(f"runs[{index}].tolerations", None, advice)
+    if not _has_schedules(program):
+        yield from (Problem(key, None, advice) for key in _for_unattended_runs(settings))
     if _has_gpu_checks(program):
         return
     if settings.retest:
@@ -47,6 +51,18 @@ def too_new_for(program: Path | None, settings: Any) -> Iterator[Problem]:
             yield Problem(f"runs[{index}].kind", run.kind, advice)
         elif run.kind == "health" and run.only_healthy_nodes:
             yield Problem(f"runs[{index}].onlyHealthyNodes", True, advice)
+
+
+def _for_unattended_runs(settings: Any) -> Iterator[str]:
+    yield from (key for key in ("notify", "collector") if getattr(settings, key).chosen())
+    if settings.given_namespace:
+        yield "existingCluster.namespace"
+    for index, run in enumerate(settings.runs):
+        yield from (f"runs[{index}].{key}" for key in run.chosen() if key in _OF_A_RUN)
+
+
+def _has_schedules(program: Path) -> bool:
+    return all((program / name).is_file() for name in ("stacks/shared_cluster.py", "components/runs/schedule.py"))
 
 
 def _has_expiry(program: Path) -> bool:

@@ -42,6 +42,16 @@ def test_a_copy_whose_pods_would_ignore_tolerations_refuses_them(tmp_path):
         validate(config, "own", program=program)
 
 
+@pytest.mark.parametrize("lacking", ["stacks/shared_cluster.py", "components/runs/schedule.py"])
+def test_a_copy_that_would_run_a_schedule_at_once_refuses_it(tmp_path, lacking):
+    program = write_program(tmp_path, today=ROOT, parts=("stacks", "components"))
+    config = config_of(**mega(run={"schedule": "@daily"}, notify={"webhook": "https://example.com"}))
+    assert validate(config, "own", program=program).runs
+    (program / lacking).unlink()
+    with pytest.raises(BadInputError, match=r"notify: .*--upgrade.*\n.*runs\[0\].schedule: .*--upgrade"):
+        validate(config, "own", program=program)
+
+
 def test_the_copy_itself_refuses_when_it_reads_its_settings(tmp_path):
     script = f"import stacks.config; stacks.config.validate({config_of(**GPU)!r}, 'own')"
     done = subprocess.run([sys.executable, "-c", script], cwd=write_program(tmp_path), capture_output=True, text=True)

@@ -69,7 +69,7 @@ class FakeCluster:
         self.sidecar_logs, self.deaf, self.frozen, self.queue_is_active = {}, set(), set(), True
         # By node, for each of its probes in turn: arguments for `probe_log`, or the output itself. The last one stays.
         self.probes, self.probed = {}, []
-        self.all_nodes, self._pods, self._calls = {}, {}, []
+        self.all_nodes, self._pods, self._calls, self._tenants = {}, {}, [], []
         status = {"conditions": [], "startTime": datetime.fromtimestamp(self.time(), UTC).isoformat()}
         self._job = {"metadata": {"uid": "uid"}, "spec": {"activeDeadlineSeconds": DECLARED_DEADLINE}, "status": status}
         # Each deadline that the Job was given, and when.
@@ -94,6 +94,22 @@ class FakeCluster:
         for hosts, call in self._calls:
             if f"node-{index}" in hosts and not call.done():
                 call.set_exception(ExecLostError("the node went"))
+
+    def preempt(self, index, seen=True):
+        """The scheduler marks the pod and deletes it. It may be gone before anyone looks."""
+        pod = self._pods.pop(index)
+        if seen:
+            mark = {"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"}
+            self._pods[index] = {**pod, "status": {**pod["status"], "phase": "Failed", "conditions": [mark]}}
+        self.deaf.add(f"node-{index}")
+        for hosts, call in self._calls:
+            if f"node-{index}" in hosts and not call.done():
+                call.set_result(b"" if len(hosts) == 1 else f"{event('exit', code=137)}\n{DONE}\n".encode())
+
+    def occupy(self, index):
+        self.unschedule(index)
+        spec = {"nodeName": f"node-{index}", "containers": [{"resources": {"limits": {"nvidia.com/gpu": "1"}}}]}
+        self._tenants.append({"metadata": {"namespace": "team", "name": "training"}, "spec": spec})
 
     def kill_nic(self, index):
         """The sidecar says so, exits, and is started again."""
@@ -150,7 +166,7 @@ class FakeCluster:
         return [{"involvedObject": {"name": "job-0"}, "reason": reason, "message": text} for reason, text in said]
 
     def running_pods_anywhere(self):
-        return []
+        return self._tenants
 
     def log(self, pod, container, **options):
         return iter(
@@ -195,11 +211,13 @@ class FakeCluster:
             self._set_pod(pod.index, "Succeeded", pod.node)
 
         def answer():
+            if call.done():
+                return
             if pod.node in self.deaf:
                 call.set_exception(ExecLostError("reset"))
             elif command == "launch" and self.frozen.intersection(order["hosts"]):
                 call.set_exception(ExecOverdueError("it did not end", f"{lines[0]}\nhalf a li".encode()))
-            elif not call.done():
+            else:
                 call.set_result("\n".join([*lines, DONE, ""]).encode())
 
         self.clock.at(self.clock.now() + (LAUNCH_SECONDS if command == "launch" else 0), answer)

@@ -89,6 +89,11 @@ class DirectedJob:
         self._pods = present.ready
         return turnout_of(self._job, present)
 
+    def preempted(self) -> set[str]:
+        if self._job.workload.run.idle_only:
+            self._look_for_losses()
+        return set(self._job.preempted)
+
     def no_capacity(self, turnout: Turnout, wanted: int) -> HaltError:
         return causes.no_capacity(self._job, len(turnout.ready), wanted, self._job.clock.now() - self._began)
 
@@ -103,6 +108,8 @@ class DirectedJob:
         if unread and not events and moment == "before":
             # An expired Job has no pods to answer, and a refresh says so.
             self._job.refresh()
+            if self._job.preempted.issuperset(unread):
+                raise causes.gave_way(min(unread))
             next_step = "Check that you may use pods/exec in the stack's namespace."
             raise HaltError("exec-failed", "No command ran in any pod.", next_step, evidence=unread[min(unread)])
         return GpuReadings(events=events, unread=unread)

@@ -30,12 +30,15 @@ def no_capacity(job: Job, have: int, wanted: int, waited: float) -> HaltError:
         next_step = "For a Flux run, check that the Flux Operator is running and read its log."
         return HaltError("no-job", f"The Job {job.name} does not exist.", next_step)
     if found["spec"].get("suspend"):
-        next_step = "Raise capacityWait, or try another zone. The fabric was not measured."
+        instead = "ask for more quota" if job.workload.run.queue else "try another zone"
+        next_step = f"Raise capacityWait, or {instead}. The fabric was not measured."
         return HaltError("queue-timeout", f"{progress} The queue did not deliver.", next_step, evidence=last)
     if not job.pods:
         return HaltError("no-pods", "Kubernetes created no pod for the run.", "Read the event.", evidence=last)
     refusals = (condition(pod.raw, "PodScheduled").get("message") for pod in job.pods.values())
     next_step = "Check that the pool has its nodes and that they are free, or raise capacityWait."
+    if job.workload.run.idle_only:
+        next_step = "Too few nodes were idle. Ask for fewer nodes, or run it at another time."
     for taint, nodes in _nodes_by_taint(job).items():
         progress += f" The run has no toleration for the taint {taint}, on {count(nodes, 'node')}."
     return HaltError("no-capacity", progress, next_step, evidence=next(filter(None, refusals), last))
@@ -93,7 +96,13 @@ def never_started(job: Job, pod: Pod, waited: float) -> HaltError:
     )
 
 
+def gave_way(node: str) -> HaltError:
+    return HaltError("gave-way", f"A tenant pre-empted the run on {node}.", "Run it when the nodes are idle.")
+
+
 def pod_failure(job: Job, pod: Pod) -> HaltError:
+    if pod.node in job.preempted:
+        return gave_way(pod.node)
     vanished = pod.index in job.vanished
     if not (vanished or pod.disrupted or pod.silent):
         if named := _keep_logs(job, pod):

@@ -28,6 +28,8 @@ from fabricbench.kinds.backend import HaltError
 TIMEOUT = (10, 60)
 CONNECTION_ERRORS = (client.ApiException, urllib3.exceptions.HTTPError, websocket.WebSocketException, OSError)
 RETRY_SECONDS = 1.0
+# In place of a kubeconfig: the service account of the pod that this runs in.
+IN_CLUSTER = "(in cluster)"
 _LONGEST_RETRY_AFTER = 30
 
 
@@ -35,6 +37,15 @@ class RefusedError(Exception):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"the API server answered {status}: {message}")
         self.status = status
+
+
+@contextlib.contextmanager
+def ignoring(*statuses: HTTPStatus) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError as error:
+        if error.status not in statuses:
+            raise
 
 
 class Connection:
@@ -50,6 +61,12 @@ class Connection:
 
     def get(self, path: str, **query: str) -> Object:
         return self.request("GET", path, query=query)
+
+    def find(self, path: str) -> Object:
+        """Empty if there is none."""
+        with ignoring(HTTPStatus.NOT_FOUND):
+            return self.get(path)
+        return {}
 
     def items(self, path: str, **query: str) -> list[Object]:
         return list(self.get(path, **query)["items"])
@@ -184,7 +201,9 @@ class Connection:
     def _log_in(self) -> None:
         kubeconfig = self._kubeconfig
         arguments = {"context": self._context or None, "client_configuration": self._configuration}
-        if kubeconfig.startswith("{") or "\n" in kubeconfig:
+        if kubeconfig == IN_CLUSTER:
+            config.load_incluster_config(self._configuration)
+        elif kubeconfig.startswith("{") or "\n" in kubeconfig:
             document = YAML(typ="safe", pure=True).load(kubeconfig)
             # The DNS endpoint has a public certificate. The library's two transports would look for roots apart.
             roots = os.environ.get("SSL_CERT_FILE") or certifi.where()

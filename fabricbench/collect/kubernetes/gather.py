@@ -9,6 +9,7 @@ from fabricbench.collect.kubernetes.job import Job
 from fabricbench.collect.kubernetes.marks import is_tainted, passed_at
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition
 from fabricbench.hardware.labels import CHECKS, GPU, Requirement, in_pools, satisfies
+from fabricbench.kinds.backend import PREEMPTED
 from fabricbench.units import MINUTE, format_duration
 
 # The scheduler gets this long to place a pod before we ask what else is on the node.
@@ -29,7 +30,7 @@ def gather_all(job: Job) -> float:
             raise causes.queue_gave_up(job)
         waited = job.clock.now() - began
         # Only a queue has reason to keep a Job without pods.
-        refused = not job.pods and not workload.queued and waited > run.start_timeout
+        refused = not job.pods and not workload.awaits_admission and waited > run.start_timeout
         if refused or waited > workload.capacity_wait:
             raise causes.no_capacity(job, placed, wanted, waited)
         job.progress.say(f"waiting for capacity, {placed} of {wanted} nodes", f" after {format_duration(waited)}")
@@ -89,7 +90,8 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
             raise causes.queue_gave_up(job)
         present = _attendance(job, required)
         now = job.clock.now()
-        arrived = dict.fromkeys(present.eligible, now) | arrived
+        if job.pods or not run.queue:
+            arrived = dict.fromkeys(present.eligible, now) | arrived
         took = {name: now - arrived.get(name, now) for name in present.ready} | took
         if capacity_at is None and not _more_nodes_may_come(job, present, wanted, now - began, straggler_wait):
             capacity_at = now
@@ -148,6 +150,10 @@ def _created_at(node: Object) -> float:
 
 def _more_nodes_may_come(job: Job, present: Attendance, wanted: int, waited: float, straggler_wait: int) -> bool:
     workload, pools = job.workload, job.workload.pools
+    if workload.run.queue and not job.pods:
+        if waited > workload.capacity_wait:
+            raise causes.no_capacity(job, 0, wanted, waited)
+        return True
     if workload.run.only_healthy_nodes or waited > workload.capacity_wait:
         return False
     if workload.queued:
@@ -184,6 +190,8 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
     for name in rest:
         if said := job.sidecars.dead_nics.get(name):
             present.absent[name] = ("sidecar-stopped", said)
+        elif name in job.preempted:
+            present.absent[name] = ("gave-way", PREEMPTED)
         elif pod := pods.get(name):
             dead = pod.failed or pod.index in job.vanished
             cause = (causes.pod_failure(job, pod) if dead else causes.never_started(job, pod, waited)).finding

@@ -12,7 +12,7 @@ from fabricbench.collect.kubernetes.deadline import JobDeadline
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition
 from fabricbench.collect.kubernetes.sidecars import Sidecars
 from fabricbench.collect.store import Store
-from fabricbench.hardware.labels import Requirement, satisfies
+from fabricbench.hardware.labels import Requirement, satisfies, selector_of
 from fabricbench.hardware.taints import in_the_way
 from fabricbench.kinds.backend import HaltError
 from fabricbench.kinds.workload import Workload
@@ -31,6 +31,8 @@ class Job:
         self.pods: dict[int, Pod] = {}
         # Pods that were on a node once and have since been deleted, as last seen.
         self.vanished: dict[int, Pod] = {}
+        # The nodes that an `idleOnly` run has given up to a tenant.
+        self.preempted: set[str] = set()
         sidecar = workload.transport.sidecar
         self.sidecars = Sidecars(api, store, sidecar.name if sidecar else None)
         self._uid = ""
@@ -52,6 +54,13 @@ class Job:
             self.sidecars.watch(before, pods)
         if self._uid and not self._ending and (not pods or self.vanished or any(p.failed for p in pods.values())):
             self._raise_if_expired()
+        if self.workload.run.idle_only and not self._ending:
+            self._note_preemptions()
+
+    def _note_preemptions(self) -> None:
+        """A pre-empted pod can be gone between two looks. One whose node dies is seen to fail long before it goes."""
+        self.preempted |= {pod.node for pod in self.pods.values() if pod.node and pod.preempted}
+        self.preempted |= {pod.node for pod in self.vanished.values() if not pod.failed}
 
     def _look_up_uid(self) -> str:
         """Empty until the Flux Operator has made the Job. Any other is there before its collector starts."""
@@ -97,7 +106,7 @@ class Job:
         self.refresh()
 
     def nodes(self, required: list[Requirement]) -> dict[str, Object]:
-        listed = self.api.nodes(f"{required[0]['key']} in ({','.join(required[0]['values'])})")
+        listed = self.api.nodes(selector_of(required[:1]))
         return {node["metadata"]["name"]: node for node in listed if satisfies(node["metadata"]["labels"], required)}
 
     def taints_in_the_way(self, node: Object) -> list[str]:
@@ -114,7 +123,7 @@ class Job:
     @property
     def queue_gave_up(self) -> bool:
         """Kueue then makes the Job's Workload inactive. Its check's state, `Rejected`, does not last."""
-        if not self.workload.queued or self.pods or not self._uid:
+        if not self.workload.awaits_admission or self.pods or not self._uid:
             return False
         try:
             return any(each["spec"].get("active") is False for each in self.api.workloads(self._uid))

@@ -93,6 +93,11 @@ class Pod:
         return evicted or "deletionTimestamp" in self.raw["metadata"]
 
     @property
+    def preempted(self) -> bool:
+        disruption = condition(self.raw, "DisruptionTarget")
+        return disruption.get("status") == "True" and disruption.get("reason") == "PreemptionByScheduler"
+
+    @property
     def silent(self) -> bool:
         """Its kubelet stopped answering. The control plane then marks the pod unready, but not its containers."""
         containers_ready = condition(self.raw, "ContainersReady").get("status") == "True"

@@ -8,7 +8,8 @@ path = f"{sys.argv[sys.argv.index('--bundle') + 1]}/config.json"
 with open(path) as file:  # noqa: PTH123
     spec = json.load(file)
 
-spec["process"]["user"].pop("additionalGids", None)
+# There is only one user here.
+spec["process"]["user"] = {"uid": 0, "gid": 0}
 spec["process"].setdefault("env", []).extend([f"STAND_IN_GPUS={os.environ['GPUS']}", "STAND_IN_FAULTS=/.faults"])
 spec["linux"].pop("resources", None)
 spec["linux"].pop("cgroupsPath", None)

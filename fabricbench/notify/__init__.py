@@ -1,0 +1,1 @@
+"""Tells a chat and a Pushgateway of a result."""

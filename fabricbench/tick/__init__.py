@@ -1,0 +1,1 @@
+"""One tick of a scheduled run: the collector in a pod, with no Pulumi."""

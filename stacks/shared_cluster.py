@@ -1,0 +1,52 @@
+"""Asks an existing cluster for the namespace, priority classes and queues that the settings name."""
+
+from typing import Any
+
+from components.kubernetes.queue import KUEUE_API
+from fabricbench.settings import Settings
+from stacks.found import Found
+
+_PATIENCE = 5
+# A Kueue of someone else's may be older than the one that we install.
+_KUEUE_APIS = (KUEUE_API, "kueue.x-k8s.io/v1beta1")
+
+
+def look_for_what_is_named(settings: Settings, found: Found) -> None:
+    namespace = settings.given_namespace
+    if namespace:
+        with found.trying(f"namespace {namespace}"):
+            if not _find(settings, f"/api/v1/namespaces/{namespace}"):
+                advice = "Create it, or remove this to have one made."
+                found.problems.append(f"fabricbench:existingCluster.namespace: there is no {namespace}. {advice}")
+                return
+    for index, run in enumerate(settings.runs):
+        key = f"fabricbench:runs[{index}]"
+        if run.priority_class:
+            with found.trying(f"PriorityClass {run.priority_class}"):
+                priority = _find(settings, f"/apis/scheduling.k8s.io/v1/priorityclasses/{run.priority_class}")
+                if advice := _advice_on(priority, run.idle_only):
+                    found.problems.append(f"{key}.priorityClass: {run.priority_class} {advice}")
+        if run.queue:
+            with found.trying(f"LocalQueue {run.queue}"):
+                paths = (f"/apis/{api}/namespaces/{namespace}/localqueues/{run.queue}" for api in _KUEUE_APIS)
+                if not any(_find(settings, path) for path in paths):
+                    advice = f"See: kubectl get localqueues --namespace {namespace}"
+                    found.problems.append(f"{key}.queue: {namespace} has no LocalQueue {run.queue}. {advice}")
+
+
+def _advice_on(priority: dict[str, Any], idle_only: bool) -> str:
+    if not priority:
+        return "does not exist. See: kubectl get priorityclasses"
+    if idle_only and (priority["value"] >= 0 or priority.get("preemptionPolicy") != "Never"):
+        return "would not give way, as idleOnly must. Name one under 0 with preemptionPolicy Never, or remove this."
+    return ""
+
+
+def _find(settings: Settings, path: str) -> dict[str, Any]:
+    """Empty if there is none."""
+    # Late, since the client is slow to load and most stacks never need it here.
+    from fabricbench.collect.kubernetes.connection import Connection
+
+    existing = settings.existing_cluster
+    assert existing
+    return Connection(existing.kubeconfig or "", existing.context, _PATIENCE).find(path)
