@@ -19,6 +19,9 @@ def look_for_what_is_named(settings: Settings, found: Found) -> None:
                 advice = "Create it, or remove this to have one made."
                 found.problems.append(f"fabricbench:existingCluster.namespace: there is no {namespace}. {advice}")
                 return
+        with found.trying("the namespace's default queue"):
+            if _has_queue(settings, "default"):
+                _beside_a_default_queue(settings, found)
     for index, run in enumerate(settings.runs):
         key = f"fabricbench:runs[{index}]"
         if run.priority_class:
@@ -28,10 +31,26 @@ def look_for_what_is_named(settings: Settings, found: Found) -> None:
                     found.problems.append(f"{key}.priorityClass: {run.priority_class} {advice}")
         if run.queue:
             with found.trying(f"LocalQueue {run.queue}"):
-                paths = (f"/apis/{api}/namespaces/{namespace}/localqueues/{run.queue}" for api in _KUEUE_APIS)
-                if not any(_find(settings, path) for path in paths):
+                if not _has_queue(settings, run.queue):
                     advice = f"See: kubectl get localqueues --namespace {namespace}"
                     found.problems.append(f"{key}.queue: {namespace} has no LocalQueue {run.queue}. {advice}")
+
+
+def _beside_a_default_queue(settings: Settings, found: Found) -> None:
+    cause = f"Kueue puts every Job of {settings.given_namespace} in its LocalQueue default"
+    for index, run in enumerate(settings.runs):
+        if run.idle_only:
+            advice = "Use another namespace, or queue in place of this."
+            found.problems.append(
+                f"fabricbench:runs[{index}].idleOnly: {cause}, which gives all nodes or none. {advice}"
+            )
+    if any(run.schedule for run in settings.runs):
+        found.warnings.append(f"{cause}, so each tick needs quota there for its collector's CPU and memory.")
+
+
+def _has_queue(settings: Settings, name: str) -> bool:
+    paths = (f"/apis/{api}/namespaces/{settings.given_namespace}/localqueues/{name}" for api in _KUEUE_APIS)
+    return any(_find(settings, path) for path in paths)
 
 
 def _advice_on(priority: dict[str, Any], idle_only: bool) -> str:

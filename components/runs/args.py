@@ -143,7 +143,7 @@ class CommonSettings(RunOptions, total=False):
     idle_only: bool
     """Take only nodes whose GPUs are free, and give way to any pod that wants them."""
     schedule: str
-    """Run in the cluster at these times, such as `0 3 * * *`. The update does not wait, and has no verdict."""
+    """Run in the cluster at these times, such as `0 3 * * *`. Ticks take turns only within one `namespace`."""
     time_zone: str
     """That of `schedule`. Without it, UTC."""
     user: pulumi.Input[str]

@@ -9,7 +9,7 @@ import pulumi
 
 from fabricbench.collect.preflight import baseline_problems, results_dir_problems
 from fabricbench.errors import suggest
-from fabricbench.hardware.labels import GPU_JOB_SUFFIX, Requirement, check_of, failed_none
+from fabricbench.hardware.labels import GPU_JOB_SUFFIX, Requirement, check_of, failed_none, is_tick, tick_identity
 from fabricbench.hardware.machines import DEFAULT_GKE_VERSION
 from fabricbench.hardware.pool_rules import pool_problems
 from fabricbench.hardware.pools import Pool
@@ -122,21 +122,22 @@ def _attempt(check: Checker, name: str, values: dict[str, Any]) -> Attempt:
     check.refuse(each._replace(path=_ARGUMENT_FOR.get(each.path, each.path)) for each in workload_problems(workload))
     if set(checks) & set(get_args(Verdict)):
         check.refuse([Problem("health_checks", None, "holds a verdict. Pass each check's `job`.")])
+    if not run.schedule and any(map(is_tick, checks)):
+        check.refuse([Problem("health_checks", None, "holds a check with a schedule. Give this run one too.")])
     place = target.slurm.chosen() if target.slurm else [pool.chosen() for pool in workload.pools]
     identity = digest(run.chosen(), place, target.node_software, values.get("rerun"), checks)
     if earlier or target.retest_of:
         identity = digest(identity, earlier, target.retest_of)
     if run.schedule:
-        # The nodes' labels hold it from tick to tick, and through edits.
-        identity = digest(pulumi.get_project(), pulumi.get_stack())
+        identity = tick_identity(digest(pulumi.get_project(), pulumi.get_stack()))
     elif prefix := values.get("prefix"):
         identity = digest(identity, prefix)
     job = values.get("job_name") or f"{name}-{identity[:8]}{workload.job_suffix}"
     check.refuse(_check_problems(workload, job))
     nodes = workload.node_requirements(checks) if target.pools else []
-    # A node's label names only the last check of each kind that it passed.
     notify = check.section(Notify, values["notify"], "notify")
     collector = check.section(Collector, values["collector"], "collector")
+    # A node's label names only the last check of each kind that it passed.
     return Attempt(workload, job, nodes, [*nodes, *failed_none([*checks, *earlier])], notify, collector)
 
 
@@ -147,6 +148,8 @@ def _without_outputs(section: Mapping[str, Any]) -> dict[str, Any]:
 def _check_problems(workload: Workload, job: str) -> Iterator[Problem]:
     if workload.target.retest_of and not (workload.checks_nodes and workload.target.pools):
         yield Problem("retest_of", None, "is for a check on Kubernetes, which labels its nodes. Remove it.")
+    if workload.checks_nodes and is_tick(job) != bool(workload.run.schedule):
+        yield Problem("job_name", job, "must have -tick as its last part with a schedule, and only then. Remove it.")
     if workload.checks_nodes and check_of(job) != workload.check:
         advice = f"must end in {GPU_JOB_SUFFIX} for a GPU check, and for no other, since later runs go by that."
         yield Problem("job_name", job, advice)

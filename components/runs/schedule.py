@@ -52,7 +52,8 @@ def create_schedule(
     name = shape.run.name
     own, described = around.own(name), partial(metadata, labels=around.labels, namespace=around.namespace)
     package = {layout.PACKAGE.name: opaque(base64.b64encode(zipped()).decode())}
-    known = {"attempt": attempt, "namespace": around.namespace, "bucket": around.bucket, "project": args.get("project")}
+    known: dict[str, Any] = {"attempt": attempt, "namespace": around.namespace, "bucket": around.bucket}
+    known |= {"project": args.get("project"), "deadline": args.get("deadline", "")}
     orders = {layout.ORDERS.name: opaque(when_known(known, partial(_orders, around=around)))}
     template = when_known(attempt, partial(pod_template, around=around))
     needed = [
@@ -94,6 +95,7 @@ def _orders(known: dict[str, Any], around: Surroundings) -> str:
         "required": json.dumps(attempt.usable_nodes),
         "destination": destination.model_dump_json(),
         "bucket": known["bucket"],
+        "deadline": known["deadline"],
     }
     return Orders(
         cron_job=cron_job,

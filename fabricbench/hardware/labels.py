@@ -14,6 +14,8 @@ HEALTH = "aiinfra/nccl-healthcheck"
 PASSED_LABEL = "fabricbench/passed"
 # By this a Job's name shows that it is a GPU check's, in whatever program it is given to.
 GPU_JOB_SUFFIX = "-gpu"
+# And by this, in place of the start of a digest, that it is a tick's.
+_TICK = "tick"
 QUEUED_LABEL = "cloud.google.com/gke-queued"
 GPU = "nvidia.com/gpu"
 
@@ -35,6 +37,11 @@ class Check:
     key: str
     # Names the Job of this kind that a node last passed.
     passed_label: str
+
+    @property
+    def passed_tick_label(self) -> str:
+        """Is `true` on a node that passed its last tick of this kind. Updates' runs go by the other, which so lasts."""
+        return f"{self.passed_label}-tick"
 
 
 HEALTH_CHECK = Check("health check", "HealthCheck", HEALTH, PASSED_LABEL)
@@ -65,6 +72,15 @@ def check_of(job: str) -> Check:
     return GPU_CHECK if job.endswith(GPU_JOB_SUFFIX) else HEALTH_CHECK
 
 
+def tick_identity(owner: str) -> str:
+    """For a Job's name that the nodes' labels hold from tick to tick, and through edits."""
+    return f"{_TICK}{owner}"
+
+
+def is_tick(job: str) -> bool:
+    return job.removesuffix(GPU_JOB_SUFFIX).rpartition("-")[2].startswith(_TICK)
+
+
 def not_passed_label(job: str) -> str:
     """Names the attempt at this one run that a node did not pass. A later check of the same kind leaves it alone."""
     run = job.removesuffix(GPU_JOB_SUFFIX).rsplit("-", 1)[0].rstrip("-")
@@ -73,8 +89,12 @@ def not_passed_label(job: str) -> str:
 
 def passed_all(jobs: Sequence[str]) -> list[Requirement]:
     """A node must have passed a check of each kind. Those of one kind may each be for another pool."""
-    by_kind = {check: [job for job in jobs if check_of(job) == check] for check in CHECKS}
-    return [label_in(check.passed_label, *passed) for check, passed in by_kind.items() if passed]
+    by_kind = {check: [job for job in jobs if check_of(job) == check and not is_tick(job)] for check in CHECKS}
+    ticked = [check for check in CHECKS if any(is_tick(job) and check_of(job) == check for job in jobs)]
+    return [
+        *(label_in(check.passed_label, *passed) for check, passed in by_kind.items() if passed),
+        *(label_in(check.passed_tick_label, "true") for check in ticked),
+    ]
 
 
 def failed_none(jobs: Sequence[str]) -> list[Requirement]:

@@ -91,7 +91,7 @@ class DirectedBackend(BackendWithSidecars, Protocol):
     lost: set[str]
 
     def preempted(self) -> set[str]:
-        """The nodes that an `idleOnly` run has had to give up, as of now."""
+        """The nodes that a guest has had to give up, as of now."""
 
     def no_capacity(self, turnout: Turnout, wanted: int) -> HaltError:
         """Why fewer than `wanted` came."""

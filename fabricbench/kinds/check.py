@@ -44,7 +44,7 @@ class CheckRun(BaseRun):
             return self.model_copy(update={"validity_hours": 0})
         return self
 
-    # With a schedule, 24 is a choice like any other.
+    # These leave out what equals the field's default, and with a schedule that would turn 24 into 0.
 
     def chosen(self) -> dict[str, Any]:
         return super().chosen() | ({"validityHours": self.validity_hours} if self.schedule else {})
@@ -159,11 +159,17 @@ class NodeCheck(Workload):
         for finding in untested_findings(nodes):
             yield finding.model_copy(update={"severity": "warning"}) if excuses and finding.code in _TAKEN else finding
 
-    def mark(self, backend: Backend, marks: Mapping[str, Mark], result: Result) -> None:
-        """A check that comes round again leaves a node that it could not have as the last one left it."""
-        is_a_guest = self.run.idle_only or self.run.schedule
-        kept = {node.name for node in result.nodes if is_a_guest and node.state in _TAKEN and node.verdict != "fail"}
-        cast(DirectedBackend, backend).mark({name: mark for name, mark in marks.items() if name not in kept})
+    def mark(self, backend: Backend, marks: Mapping[str, Mark], result: Result, halted: bool) -> None:
+        """A guest leaves a node as it found it, unless it has learnt something of that node."""
+        if self.is_a_guest:
+            tried = {*(test.node for test in result.gpu_tests), *(name for each in result.pairs for name in each.nodes)}
+            in_doubt = {n.name for n in result.nodes if n.state == "lost" or (n.state == "tested" and n.name in tried)}
+            known = {node.name for node in result.nodes if node.verdict != "inconclusive"}
+            # Doubts that are left when a check is cut short are not the node's doing.
+            if not (halted or any(node.state == "gave-way" for node in result.nodes)):
+                known |= in_doubt
+            marks = {name: mark for name, mark in marks.items() if name in known}
+        cast(DirectedBackend, backend).mark(marks)
 
     def nodes_out_of_reach(self, turnout: Turnout) -> Iterator[Node]:
         """Those that `turnout_findings` are about. The undelivered have no names, so they are numbered."""

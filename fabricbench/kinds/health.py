@@ -130,7 +130,7 @@ class Health(NodeCheck, NcclTests):
         read_sidecars(self, backend, measured)
         # While the pods still hold the nodes, so that nobody else's can land on a bad one first.
         result = self.judge(measured)
-        self.mark(backend, self.marking.marks(result, turnout), result)
+        self.mark(backend, self.marking.marks(result, turnout), result, bool(measured.halts))
 
     def judge(self, measured: Measurements) -> Result:
         turnout, pairs = measured.turnout or Turnout(), measured.pairs or PairTests()
@@ -148,7 +148,7 @@ class Health(NodeCheck, NcclTests):
         findings = [*nic_findings(measured.sidecars), *findings, *self.untested_findings(nodes)]
         findings += self.turnout_findings(turnout)
         nodes += self.nodes_out_of_reach(turnout)
-        readings = {moment: reading.without(measured.gave_way) for moment, reading in measured.gpus.items()}
+        readings = {moment: reading.excusing(measured.gave_way) for moment, reading in measured.gpus.items()}
         gpus = inspect(turnout.hosts, readings, self.machine)
         nodes = gpus.applied_to(nodes)
         return Result(

@@ -114,6 +114,12 @@ class Workload(Section):
         return self.queued or bool(self.run.queue)
 
     @property
+    def is_a_guest(self) -> bool:
+        """Whether it must expect others to have its nodes, or to take them."""
+        run = self.run
+        return bool(run.idle_only or run.schedule or run.priority_class or run.queue)
+
+    @property
     def is_directed(self) -> bool:
         """Whether the collector picks the nodes, because only it can see which are there, and where."""
         short = any(pool.min_nodes for pool in self.pools)

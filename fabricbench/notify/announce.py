@@ -14,13 +14,13 @@ from fabricbench.results.model import Result
 
 
 def announce(notify: Notify, result: Result, before: Standing) -> Standing:
-    """Returns what the chat now knows, so that news which did not arrive is news again next time."""
+    """Returns what the next result is to be compared with. News that did not arrive is then news again."""
     now, group = before.after(result), {"stack": result.stack, "run": result.name}
     if gateway := notify.pushgateway:
-        registry = registry_of(result)
+        registry = registry_of(result, now.rejected)
         _sent("pushgateway", lambda: push_to_gateway(gateway, "fabricbench", registry, group, webhook.SECONDS))
     if (url := notify.webhook) and (now != before or measured_nothing(result)):
-        return now if _sent("webhook", lambda: webhook.post(url, message_of(result, before))) else before
+        now.is_told = _sent("webhook", lambda: webhook.post(url, message_of(result, before)))
     return now
 
 

@@ -1,7 +1,7 @@
 """A result as Prometheus metrics. It imports little, and no sample has a timestamp, which a Pushgateway refuses."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from statistics import median
 from typing import Any, NamedTuple, get_args
 
@@ -19,6 +19,7 @@ _HELP = {
     "bus_bandwidth_bytes_per_second": "Bus bandwidth at the largest size: the median of the whole repeats.",
     "node_info": "Where the node is. Always 1.",
     "node_verdict": "1 for the verdict on the node, and 0 for the others.",
+    "node_rejected": "1 for a node that failed, and has not passed since.",
     "node_action": "1 for what to do about a node that did not pass.",
     "node_last_check_timestamp_seconds": "When the node was tested. Absent unless it then passed or failed.",
     "node_bus_bandwidth_bytes_per_second": "The node's bus bandwidth in pair tests.",
@@ -48,13 +49,16 @@ class _Sample(NamedTuple):
     labels: dict[str, object]
 
 
-def registry_of(result: Result) -> CollectorRegistry:
+def registry_of(result: Result, rejected_earlier: Collection[str] = ()) -> CollectorRegistry:
     common = {"stack": result.stack, "run": _ALL_RUNS if runs_of(result) else result.name}
     if result.cpu_figures:
         common["rehearsal"] = "true"
     names = _run_names(result)
     values: dict[str, dict[tuple[tuple[str, str], ...], float]] = defaultdict(dict)
-    for name, value, own in (*_of_runs(result), *_of_tables(result), *_of_nodes(result), *_of_gpus(result)):
+    rejected = {*rejected_earlier, *(node.name for node in result.nodes if _verdict_of(node) == "fail")}
+    samples_of_all = [*_of_runs(result), *_of_tables(result), *_of_nodes(result), *_of_gpus(result)]
+    samples_of_all += (_Sample("node_rejected", 1, {"node": name}) for name in sorted(rejected))
+    for name, value, own in samples_of_all:
         labels = common | own
         labels["run"] = names.get(str(labels["run"]), labels["run"]) or common["run"]
         key = tuple((label, printable(str(text))) for label, text in labels.items())

@@ -58,7 +58,7 @@ CODES = {
         "no-opt-in": "No node has the label that opts it in.",
         "too-many-to-taint": "More nodes failed than `maxTaintedShare` allows, so none was tainted.",
         "busy": "Someone else's pod holds a node's GPUs.",
-        "gave-way": "With `idleOnly`, a tenant pre-empted the run. Nothing is held against the node or its partner.",
+        "gave-way": "A tenant pre-empted the run. Nothing is held against the node or its partner.",
         "lost": "A node's pod went away during a health check.",
         "missing": "A node was never delivered, or one that was named is not in the pool.",
         "missing-nodes": "The pool has fewer nodes than were ordered.",

@@ -45,9 +45,10 @@ class GpuReadings(Record):
     # What happened instead, for each node that did not.
     unread: dict[str, str] = Field(default_factory=dict)
 
-    def without(self, nodes: Collection[str]) -> "GpuReadings":
+    def excusing(self, nodes: Collection[str]) -> "GpuReadings":
+        """For pods that were being ended. What they did read stands, but not that they could not."""
         return GpuReadings(
-            events=[event for event in self.events if event.get("node") not in nodes],
+            events=[event for event in self.events if event.get("node") not in nodes or "error" not in event],
             unread={name: why for name, why in self.unread.items() if name not in nodes},
         )
 
@@ -103,7 +104,7 @@ class Measurements(Record):
     turnout: Turnout | None = None
     # By moment: before or after.
     gpus: dict[str, GpuReadings] = Field(default_factory=dict)
-    # With `idleOnly`, how a tenant kept each of these nodes from being tested.
+    # How a tenant kept each of these nodes from being tested.
     gave_way: dict[str, str] = Field(default_factory=dict)
     pairs: PairTests | None = None
     probing: Probing | None = None

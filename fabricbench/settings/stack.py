@@ -6,6 +6,7 @@ from pydantic import Field
 
 from fabricbench.deadlines import Ttl
 from fabricbench.hardware.addresses import Nic, nics_of, region_of
+from fabricbench.hardware.labels import tick_identity
 from fabricbench.hardware.pools import Pool, PoolName
 from fabricbench.kinds import KINDS, AnyRun, workload_of
 from fabricbench.kinds.run import BaseRun
@@ -210,8 +211,7 @@ class Settings(Section, SettingsOfVersion1):
         rerun = None if self.rerun is None else str(self.rerun)
         identity = digest(run.chosen(), pools, target, rerun, attempt, health_checks)
         if run.schedule:
-            # The nodes' labels hold it from tick to tick, and through edits.
-            identity = digest(self.prefix)
+            identity = tick_identity(digest(self.prefix))
         elif self.given_namespace:
             identity = digest(identity, self.prefix, self.given_namespace)
         return f"{run.name}-{identity[:8]}{KINDS[run.kind].job_suffix}"

@@ -54,8 +54,7 @@ class Tick:
                 self._held.enter_context(turn_on(cluster, pool, clock, progress, began))
             if workload.run.idle_only:
                 stand_back_for_the_queue(cluster)
-            if workload.checks_nodes:
-                self._verdicts_before = verdicts_on_nodes(cluster, workload)
+            self._verdicts_before = verdicts_on_nodes(cluster, workload)
             self._held.enter_context(started(cluster, self._orders.job))
         except RefusedError as error:
             next_step = "Look for a quota or policy in its way. pulumi up --refresh puts back what is missing."
@@ -70,12 +69,14 @@ class Tick:
         with _warning("keep the result in its ConfigMap"):
             standing = latest.standing()
             latest.keep_result(result)
+        if self._verdicts_before:
+            standing = standing.among(self._verdicts_before)
         standing = announce(self._orders.notify, result, standing)
         with _warning("record what was told"):
             latest.keep_standing(standing)
         if workload.checks_nodes:
             with _warning("write the nodes' Events"):
-                write_events(self._cluster, result, workload.check.title, self._verdicts_before)
+                write_events(self._cluster, workload, result, self._verdicts_before)
 
 
 @contextlib.contextmanager

@@ -12,27 +12,28 @@ from fabricbench.tick.layout import EVENTS_NAMESPACE
 
 _REASONS = {"pass": "CheckPassed", "fail": "CheckFailed", "inconclusive": "CheckInconclusive"}
 _LONGEST_MESSAGE = 1000
+_UNTESTED = "untested"
 
 
 def verdicts_on_nodes(cluster: Cluster, workload: Workload) -> dict[str, str]:
-    """As their labels have them, so that a check by `pulumi up` counts too."""
+    """As their labels have them, so that a check by `pulumi up` counts too. A node with none is untested."""
     nodes = Api(cluster.connection, cluster.namespace).nodes(selector_of(in_pools(workload.target.pools)))
     said = {node["metadata"]["name"]: node["metadata"]["labels"].get(f"{workload.check.key}-result") for node in nodes}
-    return {name: "fail" if word == "crash" else word for name, word in said.items() if word}
+    return {name: "fail" if word == "crash" else word or _UNTESTED for name, word in said.items()}
 
 
-def write_events(cluster: Cluster, result: Result, title: str, before: Mapping[str, str]) -> None:
-    for event in events_of(result, title, before):
+def write_events(cluster: Cluster, workload: Workload, result: Result, before: Mapping[str, str]) -> None:
+    for event in events_of(result, workload.check.title, before, verdicts_on_nodes(cluster, workload)):
         cluster.connection.request("POST", f"/api/v1/namespaces/{EVENTS_NAMESPACE}/events", event)
 
 
-def events_of(result: Result, title: str, before: Mapping[str, str]) -> Iterator[Object]:
+def events_of(result: Result, title: str, before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[Object]:
     """A first pass is no news."""
     for node in result.nodes:
-        is_judged = node.verdict == "fail" or node.state in ("tested", "lost")
-        if not is_judged or node.verdict == before.get(node.name, "pass"):
+        was, now = before.get(node.name, _UNTESTED), after.get(node.name, _UNTESTED)
+        if was == now or now != node.verdict or (was, now) == (_UNTESTED, "pass"):
             continue
-        message = f"The {title} {result.name} says {node.verdict}, was {before.get(node.name, 'untested')}."
+        message = f"The {title} {result.name} says {node.verdict}, was {was}."
         if node.verdict != "pass":
             message += f" Action: {node.action}. Found: {''.join(node.evidence[:1])}"
         yield {

@@ -1,5 +1,6 @@
 """A tick's init container: installs the pinned wheels, or says why not. Standard library only."""
 
+import contextlib
 import json
 import subprocess
 import sys
@@ -18,6 +19,7 @@ def main() -> int:
     argv = [sys.executable, *_PIP.split(), *_QUIET.split(), *orders["pip_options"]]
     try:
         subprocess.run([*argv, *(f"--requirement={file}" for file in files)], check=True, timeout=_SECONDS)
+        return 0
     except subprocess.SubprocessError:
         # pip has said why. Its words stay in the log, since they may quote the index's address.
         next_step = "Check that the pod reaches PyPI, or set collector.indexUrl."
@@ -26,9 +28,10 @@ def main() -> int:
         subject = f"fabricbench {orders['stack']}, {orders['run']}"
         print(said := f"{subject}: could not run.\nIts wheels could not be installed. {next_step}", flush=True)
         if url := orders["notify"]["webhook"]:
-            webhook.post(url, said)
+            # A traceback would quote pip's command, with the index's password.
+            with contextlib.suppress(Exception):
+                webhook.post(url, said)
         return 1
-    return 0
 
 
 if __name__ == "__main__":

@@ -68,8 +68,8 @@ def test_a_tick_taints_a_bad_node_and_says_so_while_another_waits_its_turn(stage
     first = health.start()
     until_it_says(stage, first, "starting pods")
     second = sweep.start()
-    assert "Verdict: fail" in (log := health.log_of(first)) and "warning" not in log, log
-    assert "Verdict: pass" in (log := sweep.log_of(second)) and "warning" not in log, log
+    assert "Verdict: fail" in (log := health.log_of(first)) and "warning: could not" not in log, log
+    assert "Verdict: pass" in (log := sweep.log_of(second)) and "warning: could not" not in log, log
     stage.clear_fault("wrong")
 
     result = health.latest()

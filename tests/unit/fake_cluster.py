@@ -73,7 +73,7 @@ class FakeCluster:
         status = {"conditions": [], "startTime": datetime.fromtimestamp(self.time(), UTC).isoformat()}
         self._job = {"metadata": {"uid": "uid"}, "spec": {"activeDeadlineSeconds": DECLARED_DEADLINE}, "status": status}
         # Each deadline that the Job was given, and when.
-        self.deadlines = []
+        self.deadlines, self._is_held = [], False
         self.tolerations = [each.arguments() for each in workload.tolerations]
         for index in range(workload.nodes):
             self._set_pod(index, "Pending")
@@ -119,7 +119,7 @@ class FakeCluster:
         self._pods[index] = {**pod, "status": {**pod["status"], "initContainerStatuses": [sidecar]}}
 
     def hold_in_the_queue(self):
-        self._pods = {}
+        self._pods, self._is_held = {}, True
 
     def workloads(self, job_uid):
         return [{"spec": {"active": self.queue_is_active}}]
@@ -136,7 +136,11 @@ class FakeCluster:
         return self.clock.time() + CLOCK_SKEW
 
     def job(self, name):
-        return self._job
+        is_held = self._is_held and not self._pods and not self._job["status"]["conditions"]
+        return {**self._job, "spec": {**self._job["spec"], "suspend": True}} if is_held else self._job
+
+    def delete_job(self, name):
+        self.expire()
 
     def patch_job(self, name, patch):
         self.deadlines.append((self.clock.now(), patch["spec"]["activeDeadlineSeconds"]))

@@ -1,12 +1,14 @@
 """A run as a guest among tenants, with a fake cluster and clock."""
 
 import copy
+from concurrent.futures import Future
 from functools import partial
 
 import pytest
 from conftest import codes, mega, settings_of
 from fake_cluster import FakeClock, FakeCluster
 from probe_logs import no_load_log
+from transcripts import DONE, event, output
 
 from fabricbench.collect.collector import collect
 from fabricbench.collect.kubernetes.backend import backend_for
@@ -18,6 +20,7 @@ from fabricbench.results.files import open_result
 from fabricbench.units import MINUTE
 
 each_check = pytest.mark.parametrize("kind", ["health", "gpu"])
+THEIRS = {"existingCluster": {"context": "a", "namespace": "team"}}
 OLD_LABELS = {
     key: value for check in CHECKS for key, value in ((f"{check.key}-result", "pass"), (check.passed_label, "a"))
 }
@@ -115,6 +118,59 @@ def test_without_idle_only_a_busy_node_keeps_the_run_from_passing(collected, kin
     assert collected(cluster).verdict == "inconclusive"
 
 
+def test_errors_that_were_read_before_a_preemption_stand(collected):
+    cluster = cluster_of("health")
+    cluster.ecc_errors["node-0"] = 5
+    cluster.clock.at(30, partial(cluster.preempt, 0))
+    assert [node.name for node in collected(cluster).nodes if node.verdict == "fail"] == ["node-0"]
+
+
+@each_check
+def test_a_node_that_goes_is_not_called_preempted(collected, kind):
+    cluster = cluster_of(kind)
+    cluster.clock.at(30, partial(cluster.lose, 2))
+    result = collected(cluster)
+    assert result.verdict == "inconclusive" and "gave-way" not in codes(result)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "run", "happen"),
+    [
+        (2, {}, lambda cluster: cluster.occupy(1)),
+        (3, {}, lambda cluster: cluster.clock.at(30, lambda: [cluster.preempt(n) for n in (0, 1)])),
+        (6, {"timeout": "20s"}, lambda cluster: None),
+        (
+            6,
+            {"idleOnly": False, "queue": "ours"},
+            lambda c: c.clock.at(30, lambda: [c.preempt(n, False) for n in range(6)]),
+        ),
+    ],
+    ids=["no idle partner", "partners pre-empted", "cut short", "evicted by its queue"],
+)
+def test_a_check_that_learnt_nothing_changes_no_label(collected, nodes, run, happen):
+    cluster = cluster_of("health", nodes, THEIRS, optIn=False, **run)
+    happen(cluster)
+    before, result = copy.deepcopy(cluster.all_nodes), collected(cluster)
+    undecided = {node.name for node in result.nodes if node.verdict == "inconclusive"}
+    assert result.verdict == "inconclusive" and undecided and untouched(cluster, before) == undecided
+
+
+def test_a_launch_that_a_preemption_ends_between_two_looks_is_no_failure(collected):
+    cluster = cluster_of("nccl", nodes=2, collectives="all_reduce")
+
+    def follow(pod, is_last, stop):
+        start = output(cluster.workload.launches(2)[0], 185)[0]
+        for line in (start, event("exit", code=137), DONE):
+            is_last(f"{line}\n".encode())
+        cluster.preempt(1)
+        (done := Future()).set_result(None)
+        return done
+
+    cluster.follow = follow
+    result = collected(cluster)
+    assert (result.verdict, codes(result)[0]) == ("inconclusive", "gave-way")
+
+
 def test_a_benchmark_gives_way_and_does_not_wait_for_busy_nodes(collected):
     cluster = cluster_of("nccl", nodes=2)
     cluster.hangs = True
@@ -127,8 +183,7 @@ def test_a_benchmark_gives_way_and_does_not_wait_for_busy_nodes(collected):
 
 @each_check
 def test_a_check_in_a_team_s_queue_starts_its_limits_when_it_is_admitted(collected, kind):
-    keys = {"existingCluster": {"context": "a", "namespace": "team"}}
-    cluster = cluster_of(kind, keys=keys, idleOnly=False, queue="ours", optIn=False, startTimeout="2m")
+    cluster = cluster_of(kind, keys=THEIRS, idleOnly=False, queue="ours", optIn=False, startTimeout="2m")
     cluster.hold_in_the_queue()
     cluster.clock.at(8 * MINUTE, partial(cluster.deliver, range(6)))
     assert collected(cluster).verdict == "pass"

@@ -180,7 +180,7 @@ def test_the_alerts_fire_and_stay_quiet_when_they_should(tmp_path):
     busy = [night(number, "inconclusive", "busy") for number in range(3)]
     tests = [
         scenario([night(0), night(1), night(2)], 71, {}),
-        scenario([night(0), night(1, "fail")], 25, {"NodeRejected": {"node": "a", "verdict": "fail"}}),
+        scenario([night(0), night(1, "fail")], 25, {"NodeRejected": {"node": "a"}}),
         scenario([night(0, "fail"), night(1)], 25, {}),
         scenario([night(0), night(0)], 25, {}),
         scenario([night(0), night(0)], 27, {"CheckStopped": {}}),

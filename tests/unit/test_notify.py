@@ -90,7 +90,8 @@ def test_a_message_is_short_and_mentions_nobody(told):
 def test_each_result_replaces_its_group_of_metrics_even_if_the_chat_is_down(server):
     url, got = server
     got.clear()
-    announce(Notify(webhook=f"{url}/down", pushgateway=url), night("pass"), Standing())
+    announce(Notify(webhook=f"{url}/down", pushgateway=url), night("pass", "busy"), Standing(rejected=("n1",)))
     ((method, path, body),) = got
     assert (method, path) == ("PUT", "/metrics/job/fabricbench/run/gpus/stack/prod")
-    assert "fabricbench_node_verdict" in [family.name for family in text_string_to_metric_families(body)]
+    families = {family.name: family.samples for family in text_string_to_metric_families(body)}
+    assert [sample.labels["node"] for sample in families["fabricbench_node_rejected"]] == ["n1"]

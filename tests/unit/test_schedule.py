@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from fabricbench.errors import BadInputError
 from fabricbench.hardware.images import COLLECTOR
+from fabricbench.hardware.labels import label_in, passed_all
 from fabricbench.plan.text import to_tree
 from fabricbench.results.files import read_result
 from fabricbench.results.model import Figure, Gpu, GpuTest, Host, Node, Result
@@ -75,12 +76,13 @@ def test_a_tick_s_job_keeps_its_name_through_edits():
     assert jobs(NIGHTLY) == jobs({**NIGHTLY, "repeats": 9, "schedule": "@hourly"})
 
 
-def test_a_run_takes_the_nodes_that_a_tick_has_passed_since_and_is_not_repeated_for_it():
+def test_a_nightly_check_repeats_no_run_of_the_update_and_feeds_scheduled_ones():
     accept = ({"kind": "health"}, {"onlyHealthyNodes": True})
-    check, sweep, nightly = jobs(*accept, NIGHTLY)
-    assert sweep.checks == sorted([check.name, nightly.name]) and sweep.name == jobs(*accept)[1].name
+    assert jobs(accept[0], accept[1], NIGHTLY)[:2] == jobs(*accept)
+    check, nightly, sweep = jobs(accept[0], NIGHTLY | accept[1], accept[1])
+    assert nightly.checks == sweep.checks == [check.name]
     nightly, sweep = jobs(NIGHTLY, {"onlyHealthyNodes": True, "schedule": "@daily"})
-    assert sweep.checks == [nightly.name]
+    assert passed_all(sweep.checks) == [label_in("fabricbench/passed-tick", "true")]
     with pytest.raises(BadInputError, match="cannot wait for a check that has a schedule"):
         jobs(NIGHTLY, {"onlyHealthyNodes": True})
 
@@ -146,7 +148,7 @@ def test_an_event_is_for_a_node_whose_verdict_changed():
     nodes = [Node(name=name, verdict=verdict) for name, verdict in now.items()]
     nodes.append(Node(name="busy", verdict="inconclusive", state="busy"))
     before = {"same": "fail", "broke": "pass", "mended": "fail", "busy": "fail"}
-    events = events_of(Result(nodes=nodes), "GPU check", before)
+    events = events_of(Result(nodes=nodes), "GPU check", before, before | now)
     found = {event["involvedObject"]["name"]: event["type"] for event in events}
     assert found == {"broke": "Warning", "mended": "Normal", "new-bad": "Warning"}
 

@@ -90,7 +90,7 @@ class DirectedJob:
         return turnout_of(self._job, present)
 
     def preempted(self) -> set[str]:
-        if self._job.workload.run.idle_only:
+        if self._job.workload.is_a_guest:
             self._look_for_losses()
         return set(self._job.preempted)
 
@@ -117,7 +117,8 @@ class DirectedJob:
     def run(self, group: Group) -> None:
         pods = [self._pods[name] for name in group.nodes]
         self._set_going(pods[0], self._order(group, self._job.workload.measuring_limit))
-        if soak := self._job.workload.plan()["soak"]:
+        # The next update collects a soak that went on alone. The next tick would not.
+        if not self._job.workload.run.schedule and (soak := self._job.workload.plan()["soak"]):
             self._job.deadline.allow(soak)
         follow(self._job, pods)
 

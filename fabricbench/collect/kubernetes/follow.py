@@ -2,11 +2,13 @@
 
 import threading
 
+from fabricbench.collect.kubernetes.causes import gave_way
 from fabricbench.collect.kubernetes.gather import raise_if_any_failed
 from fabricbench.collect.kubernetes.job import Job
 from fabricbench.collect.kubernetes.pods import Pod
 from fabricbench.collect.store import RUN_LOG
 from fabricbench.kinds.backend import HaltError
+from fabricbench.results.parse import parse_bytes
 from fabricbench.runner.transcript import MARKER
 from fabricbench.units import format_duration
 
@@ -52,6 +54,11 @@ def follow(job: Job, pods: list[Pod]) -> None:
         stop.set()
     # The log may have been refused.
     log.result()
+    if job.workload.is_a_guest and any(each.get("code") for each in parse_bytes(job.store.read(RUN_LOG)).named("exit")):
+        # A launch that loses a rank fails at once, and the log may end before we have looked at the pods.
+        job.refresh()
+        if taken := job.preempted.intersection(pod.node for pod in pods):
+            raise gave_way(min(taken))
     if b'"code": "node-lost"' in job.store.read(RUN_LOG):
         _explain_loss(job, taking_part - {lead.index})
 

@@ -90,7 +90,7 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
             raise causes.queue_gave_up(job)
         present = _attendance(job, required)
         now = job.clock.now()
-        if job.pods or not run.queue:
+        if job.workload.queued or not job.is_held:
             arrived = dict.fromkeys(present.eligible, now) | arrived
         took = {name: now - arrived.get(name, now) for name in present.ready} | took
         if capacity_at is None and not _more_nodes_may_come(job, present, wanted, now - began, straggler_wait):
@@ -150,7 +150,7 @@ def _created_at(node: Object) -> float:
 
 def _more_nodes_may_come(job: Job, present: Attendance, wanted: int, waited: float, straggler_wait: int) -> bool:
     workload, pools = job.workload, job.workload.pools
-    if workload.run.queue and not job.pods:
+    if not workload.queued and job.is_held:
         if waited > workload.capacity_wait:
             raise causes.no_capacity(job, 0, wanted, waited)
         return True
@@ -225,7 +225,8 @@ def _gpu_users(job: Job) -> dict[str, str]:
     return {
         pod["spec"].get("nodeName", ""): "{namespace}/{name}".format(**pod["metadata"])
         for pod in pods
-        if "deletionTimestamp" not in pod["metadata"]
+        # An update waits for the pods of the run before it to go. A tenant's may take long over that.
+        if (job.workload.run.idle_only or "deletionTimestamp" not in pod["metadata"])
         and pod["metadata"].get("labels", {}).get("job-name") != job.name
         and any(GPU in container.get("resources", {}).get("limits", {}) for container in pod["spec"]["containers"])
     }

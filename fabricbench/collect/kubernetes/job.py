@@ -9,10 +9,10 @@ from fabricbench.collect.clock import Clock, Progress
 from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.deadline import JobDeadline
-from fabricbench.collect.kubernetes.pods import Object, Pod, condition
+from fabricbench.collect.kubernetes.pods import Object, Pod, condition, is_well
 from fabricbench.collect.kubernetes.sidecars import Sidecars
 from fabricbench.collect.store import Store
-from fabricbench.hardware.labels import Requirement, satisfies, selector_of
+from fabricbench.hardware.labels import Requirement, in_pools, satisfies, selector_of
 from fabricbench.hardware.taints import in_the_way
 from fabricbench.kinds.backend import HaltError
 from fabricbench.kinds.workload import Workload
@@ -31,8 +31,9 @@ class Job:
         self.pods: dict[int, Pod] = {}
         # Pods that were on a node once and have since been deleted, as last seen.
         self.vanished: dict[int, Pod] = {}
-        # The nodes that an `idleOnly` run has given up to a tenant.
+        # The nodes that a guest has given up to a tenant.
         self.preempted: set[str] = set()
+        self._looked_into: set[str] = set()
         sidecar = workload.transport.sidecar
         self.sidecars = Sidecars(api, store, sidecar.name if sidecar else None)
         self._uid = ""
@@ -54,13 +55,22 @@ class Job:
             self.sidecars.watch(before, pods)
         if self._uid and not self._ending and (not pods or self.vanished or any(p.failed for p in pods.values())):
             self._raise_if_expired()
-        if self.workload.run.idle_only and not self._ending:
+        if self.workload.is_a_guest and not self._ending:
             self._note_preemptions()
 
     def _note_preemptions(self) -> None:
-        """A pre-empted pod can be gone between two looks. One whose node dies is seen to fail long before it goes."""
-        self.preempted |= {pod.node for pod in self.pods.values() if pod.node and pod.preempted}
-        self.preempted |= {pod.node for pod in self.vanished.values() if not pod.failed}
+        """A pre-empted pod can be gone between two looks. It left a node that is still well."""
+        taken = {pod.node for pod in self.pods.values() if pod.taken_away}
+        taken |= {pod.node for pod in self.vanished.values() if not pod.failed}
+        if new := taken - self._looked_into - {""}:
+            nodes = self.nodes(in_pools(self.workload.target.pools))
+            self.preempted |= {name for name in new if name in nodes and is_well(nodes[name])}
+            self._looked_into |= new
+
+    @property
+    def is_held(self) -> bool:
+        """By a queue, which may be one that the cluster gives to every Job."""
+        return not self.pods and bool(self._uid and self.read().get("spec", {}).get("suspend"))
 
     def _look_up_uid(self) -> str:
         """Empty until the Flux Operator has made the Job. Any other is there before its collector starts."""

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from fabricbench.collect.kubernetes.api import Api
 from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.pods import Object
-from fabricbench.hardware.labels import HEALTH_CHECK, Check, Mark, not_passed_label
+from fabricbench.hardware.labels import HEALTH_CHECK, Check, Mark, is_tick, not_passed_label
 
 TAINT = {"key": HEALTH_CHECK.key, "value": "failed", "effect": "NoSchedule"}
 _TRIES = 5
@@ -46,9 +46,15 @@ def write_marks(api: Api, job: str, marks: Mapping[str, Mark], check: Check = HE
         list(threads.map(lambda name: _write(api, job, check, name, marks[name]), marks))
 
 
+def _for_later_runs(job: str, check: Check, passed: bool) -> dict[str, str | None]:
+    if not passed:
+        return {check.passed_label: None, check.passed_tick_label: None, not_passed_label(job): job}
+    own = {check.passed_tick_label: "true"} if is_tick(job) else {check.passed_label: job}
+    return {**own, not_passed_label(job): None}
+
+
 def _write(api: Api, job: str, check: Check, name: str, mark: Mark) -> None:
-    labels = {check.passed_label: job if mark.passed else None, not_passed_label(job): None if mark.passed else job}
-    taint = {**TAINT, "key": check.key}
+    labels, taint = _for_later_runs(job, check, mark.passed), {**TAINT, "key": check.key}
     for tries_left in reversed(range(_TRIES)):
         try:
             patch: Object = {"metadata": {"labels": {**labels, **mark.labels}}}

@@ -15,6 +15,10 @@ def condition(thing: Object, name: str) -> Object:
     return next((each for each in thing.get("status", {}).get("conditions") or () if each["type"] == name), {})
 
 
+def is_well(node: Object) -> bool:
+    return condition(node, "Ready").get("status") not in ("False", "Unknown")
+
+
 def host_of(node: Object) -> Host:
     labels, system = node["metadata"].get("labels", {}), node.get("status", {}).get("nodeInfo", {})
     return Host(
@@ -93,9 +97,10 @@ class Pod:
         return evicted or "deletionTimestamp" in self.raw["metadata"]
 
     @property
-    def preempted(self) -> bool:
-        disruption = condition(self.raw, "DisruptionTarget")
-        return disruption.get("status") == "True" and disruption.get("reason") == "PreemptionByScheduler"
+    def taken_away(self) -> bool:
+        """By the scheduler, a drain or a queue, and not for any trouble on its node."""
+        reason = condition(self.raw, "DisruptionTarget").get("reason")
+        return self.disrupted and not self.silent and reason in (None, "PreemptionByScheduler", "EvictionByEvictionAPI")
 
     @property
     def silent(self) -> bool:
