@@ -1,4 +1,5 @@
 # Every night, a GPU check and a health check of whichever nodes of an existing cluster are idle.
+# A node that fails is labelled. With dryRun: false it is also tainted.
 config:
   fabricbench:existingCluster:
     context: your-cluster

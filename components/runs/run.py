@@ -106,7 +106,11 @@ class Run(Component):
         if shape.run.idle_only and not shape.run.priority_class:
             before.append(create_idle_priority(name, around, early))
             around = replace(around, priority_class=around.cluster_wide(name))
-        before.append(self._plan(name, around, early))
+        if shape.run.schedule:
+            # A resource apart: its name never changes, so it must not meet itself as a replaced one that is yet to go.
+            self._plan(f"{name}.plan", around, early)
+        else:
+            before.append(self._plan(name, around, early))
         if not (shape.is_directed or uses_flux):
             before.append(create_service(name, around, early))
         before_job = self._earlier.apply(lambda earlier: [*before, *earlier])

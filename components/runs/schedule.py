@@ -56,9 +56,10 @@ def create_schedule(
     known |= {"project": args.get("project"), "deadline": args.get("deadline", "")}
     orders = {layout.ORDERS.name: opaque(when_known(known, partial(_orders, around=around)))}
     template = when_known(attempt, partial(pod_template, around=around))
+    # A pod waits for these by itself. They may be deleted to be replaced, and nothing should depend on them meanwhile.
+    k8s.core.v1.ConfigMap(f"{name}.package", metadata=described(f"{own}-tick"), binary_data=package, opts=opts)
+    k8s.core.v1.Secret(f"{name}.orders", metadata=described(f"{own}-tick"), string_data=orders, opts=opts)
     needed = [
-        k8s.core.v1.ConfigMap(f"{name}.package", metadata=described(f"{own}-tick"), binary_data=package, opts=opts),
-        k8s.core.v1.Secret(f"{name}.orders", metadata=described(f"{own}-tick"), string_data=orders, opts=opts),
         # Empty, so that no update undoes what a tick has put there.
         k8s.core.v1.ConfigMap(f"{name}.latest", metadata=described(layout.latest_of(own)), opts=opts),
         k8s.core.v1.PodTemplate(name, metadata=described(job), template=template, opts=opts),

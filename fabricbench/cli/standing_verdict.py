@@ -10,9 +10,11 @@ def standing_verdict(stack: Stack) -> tuple[Verdict, str]:
     """With the reason, if it is `inconclusive` for want of a measurement."""
     pulumi = PulumiCli(stack)
     settings = pulumi.settings()
-    if settings.only_ticks:
-        return "inconclusive", "Each tick gives its own verdict. To see the latest: pulumi stack output ticks"
     present, outputs = record_of(settings), pulumi.outputs()
+    if settings.only_ticks and "ticks" in outputs:
+        latest = (commands["latest"] for commands in outputs["ticks"].values())
+        said = "\n  ".join(["Each tick gives its own verdict. These show the latest:", *latest])
+        return "inconclusive", settings.mask.text(said)
     if "verdict" not in outputs:
         return "inconclusive", "The stack has no verdict. Run: pulumi up"
     if "settings" not in outputs:

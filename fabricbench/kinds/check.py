@@ -153,11 +153,20 @@ class NodeCheck(Workload):
         ]
         return [*(node for node in nodes if node.name in failed or node.name not in gave_way), *untested]
 
-    def untested_findings(self, nodes: list[Node]) -> Iterator[Finding]:
+    def untested_findings(self, nodes: list[Node], turnout: Turnout) -> Iterator[Finding]:
         """`idleOnly` asks for the idle nodes alone, so the others do not keep it from passing."""
         excuses = self.run.idle_only and any(node.state == "tested" for node in nodes)
         for finding in untested_findings(nodes):
             yield finding.model_copy(update={"severity": "warning"}) if excuses and finding.code in _TAKEN else finding
+        taken = (node.name for node in nodes if excuses and node.state in _TAKEN)
+        said = {name: turnout.health_labels.get(name, {}).get(f"{self.check.key}-result") for name in taken}
+        if rejected := [name for name, word in said.items() if word in ("fail", "crash")]:
+            yield Finding(
+                code="still-rejected",
+                severity="inconclusive",
+                message=f"Failed an earlier check, and in use now: {named(rejected)}.",
+                next_step="Drain those nodes and test them again. With dryRun: false, a taint keeps new pods off.",
+            )
 
     def mark(self, backend: Backend, marks: Mapping[str, Mark], result: Result, halted: bool) -> None:
         """A guest leaves a node as it found it, unless it has learnt something of that node."""
@@ -205,7 +214,7 @@ class NodeCheck(Workload):
             names = [name for name, check in shut_out.items() if check == title]
             yield Finding(
                 code="left-out",
-                severity="warning" if enough else "inconclusive",
+                severity="warning" if enough or self.run.idle_only else "inconclusive",
                 message=f"Not tested, since a {title} has tainted them or ran before they came: {named(names)}.",
                 next_step=_way_in(title),
             )

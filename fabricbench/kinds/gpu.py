@@ -164,7 +164,7 @@ class Gpu(NodeCheck):
             *measured.halts,
             *result.findings,
             *of_the_unprobed,
-            *self.untested_findings([*result.nodes, *others]),
+            *self.untested_findings([*result.nodes, *others], turnout),
             *self._nothing_tested(turnout, probing),
             *self.turnout_findings(turnout),
             *self.marking.findings(nodes, turnout),
@@ -196,7 +196,7 @@ class Gpu(NodeCheck):
                 code="nothing-tested",
                 severity="inconclusive",
                 message="No node was tested, so there is no new verdict.",
-                next_step="If all nodes passed lately, set validityHours to 0 and remove retest to test them again.",
+                next_step="See the evidence. To test nodes that passed lately, set validityHours to 0 and remove retest.",
             )
 
 

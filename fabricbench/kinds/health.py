@@ -145,7 +145,7 @@ class Health(NodeCheck, NcclTests):
         findings += [cause.model_copy(update={"severity": "warning", "line": None}) for cause in pairs.causes]
         nodes = with_dead_nics([*tested, *self.absent_nodes(turnout)], measured.sidecars)
         nodes = self.with_those_that_gave_way(nodes, measured.gave_way)
-        findings = [*nic_findings(measured.sidecars), *findings, *self.untested_findings(nodes)]
+        findings = [*nic_findings(measured.sidecars), *findings, *self.untested_findings(nodes, turnout)]
         findings += self.turnout_findings(turnout)
         nodes += self.nodes_out_of_reach(turnout)
         readings = {moment: reading.excusing(measured.gave_way) for moment, reading in measured.gpus.items()}

@@ -2,7 +2,7 @@
 
 from fabricbench.notify.standing import Standing
 from fabricbench.report.grids import CPU_NOTICE, printable, reason
-from fabricbench.report.nodes import headline, rejections
+from fabricbench.report.nodes import headline, rejections, undecided
 from fabricbench.results.model import Result
 from fabricbench.units import named
 
@@ -11,8 +11,7 @@ _LONGEST_LINE = 300
 
 
 def measured_nothing(result: Result) -> bool:
-    is_tested = any(node.state == "tested" for node in result.nodes)
-    return result.verdict == "inconclusive" and not (is_tested or result.tables)
+    return result.verdict == "inconclusive" and not (result.pairs or result.gpu_tests or result.tables)
 
 
 def message_of(result: Result, before: Standing) -> str:
@@ -25,6 +24,8 @@ def message_of(result: Result, before: Standing) -> str:
         lines = [f"{subject}: {result.verdict}{was}.", headline(result)]
         if not is_about_nodes and not (result.nodes and result.verdict == "pass"):
             lines.append(reason(result))
+    if result.verdict == "inconclusive":
+        lines += [f"{each.subject}: {each.why}" for each in undecided(result)[:_MOST_NODES]]
     # The news first.
     rejected = sorted(rejections(result), key=lambda each: each.node.name in before.rejected)
     for each in rejected[:_MOST_NODES]:

@@ -47,9 +47,8 @@ def _schedule(text: str) -> str:
 def _values(word: str, part: _Part) -> set[int]:
     numbers = {f"{n:0{width}}": n for n in range(part.least, part.most + 1) for width in (1, 2)}
     numbers |= {name: n for n, name in enumerate(part.names.split(), part.least)}
-    wrong = ValueError(
-        f"has {word} as its {part.title}. Use * or {part.least} to {part.most}, as in 1,3 or 1-5 or */2."
-    )
+    span = f"{part.least} to {part.most}" + (f", where {part.least} is {part.names[:3]}" if part.names else "")
+    wrong = ValueError(f"has {word} as its {part.title}. Use {span}, as in *, */2, 1,3 or a rising range like 1-5.")
     values: set[int] = set()
     for item in word.split(","):
         if not (found := _ITEM.fullmatch(item)):

@@ -62,12 +62,15 @@ def warnings(settings: Settings) -> Iterator[str]:
     for workload in settings.workloads:
         yield from workload.warnings()
     yield from ttl_warnings(settings)
-    if (
-        settings.bucket
-        and any(run.schedule for run in settings.runs)
-        and not (settings.new_cluster and settings.grant_roles)
-    ):
-        yield "Ticks can write to the bucket only once you let their service accounts. See docs/schedules.md."
+    scheduled, is_granted = (
+        [run.name for run in settings.runs if run.schedule],
+        settings.new_cluster and settings.grant_roles,
+    )
+    if settings.bucket and scheduled and not is_granted:
+        yield (
+            f"The ticks of {', '.join(scheduled)} need roles/storage.objectCreator on the bucket, which this stack "
+            "does not grant. docs/schedules.md has the command."
+        )
 
 
 def unread_warning(keys: tuple[str, ...]) -> str:

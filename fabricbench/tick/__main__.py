@@ -26,6 +26,8 @@ from fabricbench.tick.latest import Latest
 from fabricbench.tick.orders import Orders
 from fabricbench.tick.turn import turn_on
 
+_STOP_FILE = layout.WORK / "stop"
+
 
 class Tick:
     def __init__(self, orders: Orders, cluster: Cluster) -> None:
@@ -66,9 +68,14 @@ class Tick:
         """No step depends on another, so that the chat still hears of a cluster that does not answer."""
         latest, standing = Latest(self._cluster, self._orders.cron_job), Standing()
         workload = workload_from(json.loads(self._props["workload"]))
+        is_kept = False
         with _warning("keep the result in its ConfigMap"):
             standing = latest.standing()
             latest.keep_result(result)
+            is_kept = True
+        if _STOP_FILE.exists() and not is_kept:
+            # `destroy` has stopped it and taken its rights, which is no news.
+            return
         if self._verdicts_before:
             standing = standing.among(self._verdicts_before)
         standing = announce(self._orders.notify, result, standing)
@@ -89,9 +96,8 @@ def _warning(step: str) -> Iterator[None]:
 
 def main() -> int:
     # A pod that is evicted frees its GPUs and says so, within its grace period.
-    stop = layout.WORK / "stop"
-    os.environ[STOP_FILE_VARIABLE] = str(stop)
-    signal.signal(signal.SIGTERM, lambda *_: stop.touch())
+    os.environ[STOP_FILE_VARIABLE] = str(_STOP_FILE)
+    signal.signal(signal.SIGTERM, lambda *_: _STOP_FILE.touch())
     orders = Orders.model_validate_json(layout.ORDERS.read_text())
     result = Tick(orders, Cluster(Connection(IN_CLUSTER), orders.namespace)).run()
     return int(result.verdict != "pass")

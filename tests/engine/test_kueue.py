@@ -11,6 +11,7 @@ from conftest import Stage, codes, config_of, read_until, rehearsed, settings_of
 from components.kubernetes.queue import LOCAL_QUEUE, kueue_configuration
 from fabricbench.rehearsal.control_plane import KEY
 from fabricbench.rehearsal.layout import CERTIFICATE, ENDPOINT, HOME
+from fabricbench.rehearsal.ticks import Ticks
 
 pytestmark = pytest.mark.slow
 KUEUE = "kueue.x-k8s.io"
@@ -175,4 +176,52 @@ def test_the_real_kueue_asks_for_nodes_and_admits_the_job():
         up.communicate(timeout=90)
         (finding,) = stage.latest().findings
         assert finding.code == "queue-rejected" and "NodepoolSizeReached" in finding.evidence, finding
+        stage.destroy()
+
+
+def of_kueue(kind, name, spec, **metadata):
+    return json.dumps(
+        {"apiVersion": f"{KUEUE}/v1beta2", "kind": kind, "metadata": {"name": name, **metadata}, "spec": spec}
+    )
+
+
+def test_a_team_s_real_queue_admits_a_check_and_an_idle_tick_stands_back_for_a_job_that_waits():
+    program = shutil.which("kueue") or pytest.skip("needs the real kueue controller on PATH")
+    shared("crds")
+    check = {"kind": "gpu", "pool": "g4"}
+    runs = [
+        {**check, "name": "now", "queue": "ours"},
+        {**check, "name": "queued", "queue": "ours", "schedule": "0 0 29 2 *"},
+        {**check, "name": "idle", "idleOnly": True, "schedule": "0 0 29 2 *"},
+    ]
+    pools = {"g4": {"machineType": "g4-standard-96", "nodes": 2, "capacityWait": "20s"}}
+    config = rehearsed(config_of(existingCluster={"context": "rehearsal"}, pools=pools, runs=runs))
+    config["fabricbench:existingCluster"]["namespace"] = NAMESPACE
+    for run in config["fabricbench:runs"][:2]:
+        run["queue"] = "ours"
+    quota = [{"name": "gpus", "resources": [{"name": "nvidia.com/gpu", "nominalQuota": 4}]}]
+    groups = [{"coveredResources": ["nvidia.com/gpu"], "flavors": quota}]
+    with Stage(config, also_share=(Path(program).parent,)) as stage:
+        stage.kubectl("create", "namespace", NAMESPACE)
+        install_schemas(stage, *(any_schema(*kind) for kind in OTHER_KINDS))
+        start_kueue(stage, program)
+        assert "has no LocalQueue ours" in stage.pulumi("preview").stdout
+        create(
+            stage,
+            of_kueue("ResourceFlavor", "gpus", {}),
+            of_kueue("ClusterQueue", "all", {"namespaceSelector": {}, "resourceGroups": groups}),
+            of_kueue("LocalQueue", "ours", {"clusterQueue": "all"}, namespace=NAMESPACE),
+        )
+        assert stage.up().returncode == 0 and stage.verdict() == "pass"
+        queued, idle = Ticks(stage, "queued"), Ticks(stage, "idle")
+        assert "Verdict: pass" in queued.log_of(queued.start())
+
+        stage.kubectl("patch", "clusterqueue", "all", "--type=merge", "--patch", '{"spec": {"stopPolicy": "Hold"}}')
+        queued.log_of(queued.start())
+        assert codes(queued.latest()) == ["queue-timeout"]
+        container = {"name": "a", "image": "a", "resources": {"limits": {"nvidia.com/gpu": 1}}}
+        pods = [{"count": 1, "template": {"spec": {"containers": [container]}}}]
+        create(stage, of_kueue("Workload", "training", {"queueName": "ours", "podSets": pods}, namespace=NAMESPACE))
+        idle.log_of(idle.start())
+        assert codes(idle.latest()) == ["jobs-waiting"]
         stage.destroy()

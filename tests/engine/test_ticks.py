@@ -1,11 +1,13 @@
 """Scheduled runs with the real CronJob controller, scheduler and RBAC, in a namespace that is a team's."""
 
+import contextlib
 import json
 import sys
 
 import pytest
-from conftest import ROOT, Stage, codes, fabricbench, rehearsed, shipped
+from conftest import ROOT, Stage, codes, fabricbench, mega, rehearsed, settings_of, shipped
 
+from fabricbench.errors import BadInputError
 from fabricbench.hardware.labels import HEALTH
 from fabricbench.rehearsal import layout
 from fabricbench.rehearsal.ticks import Ticks
@@ -62,20 +64,16 @@ def test_a_plain_up_tells_both_receivers_and_waits_for_no_tick(stage):
     assert {pod["spec"]["priority"] for pod in stage.objects("pods")} == {5}
 
 
-def test_a_tick_taints_a_bad_node_and_says_so_while_another_waits_its_turn(stage):
-    health, sweep = Ticks(stage, "health"), Ticks(stage, "sweep")
+def test_a_tick_taints_a_bad_node_and_says_so(stage):
+    health = Ticks(stage, "health")
     stage.set_fault("wrong", "gke-ultra-1")
-    first = health.start()
-    until_it_says(stage, first, "starting pods")
-    second = sweep.start()
-    assert "Verdict: fail" in (log := health.log_of(first)) and "warning: could not" not in log, log
-    assert "Verdict: pass" in (log := sweep.log_of(second)) and "warning: could not" not in log, log
+    log = health.log_of(health.start())
+    assert "Verdict: fail" in log and "warning: could not" not in log, log
     stage.clear_fault("wrong")
 
     result = health.latest()
     assert [node.verdict for node in result.nodes] == ["pass", "fail", "pass", "pass"]
     assert labels(stage)["gke-ultra-1"][f"{HEALTH}-result"] == "fail"
-    assert "gke-ultra-1" not in [host.name for host in sweep.latest().hosts]
     assert "CheckFailed" in stage.kubectl("describe", "node", "gke-ultra-1")
     assert "Check" not in stage.kubectl("describe", "node", "gke-ultra-0").partition("Events:")[2]
     assert "Rejected: gke-ultra-1" in heard(stage)[1]
@@ -84,11 +82,12 @@ def test_a_tick_taints_a_bad_node_and_says_so_while_another_waits_its_turn(stage
     assert "3 of 4 nodes accepted" in stage.run("sh", "-c", latest).stdout
 
 
-def test_a_tenant_preempts_a_tick_and_nobody_is_blamed(stage):
-    health, before = Ticks(stage, "health"), labels(stage)
+def test_a_tenant_preempts_a_tick_while_another_waits_its_turn(stage):
+    health, sweep, before = Ticks(stage, "health"), Ticks(stage, "sweep"), labels(stage)
     stage.set_fault("hang", "gke-ultra-3")
     job = health.start()
     until_it_says(stage, job, "round 1")
+    until_it_says(stage, second := sweep.start(), "which has pool ultra")
     (token,) = {
         pod["spec"]["automountServiceAccountToken"] for pod in stage.objects("pods") if "subdomain" in pod["spec"]
     }
@@ -103,23 +102,42 @@ def test_a_tenant_preempts_a_tick_and_nobody_is_blamed(stage):
     log, result, after = health.log_of(job), health.latest(), labels(stage)
     stage.clear_fault("hang")
     gave_way = [node.name for node in result.nodes if node.state == "gave-way"]
-    assert (result.verdict, len(gave_way), gave_way[-1], token) == ("pass", 2, "gke-ultra-3", False), log
+    verdict = "inconclusive" if "gke-ultra-1" in gave_way else "pass"
+    assert (result.verdict, len(gave_way), gave_way[-1], token) == (verdict, 2, "gke-ultra-3", False), log
     assert [name for name in before if before[name] == after[name]] == gave_way
-    assert "gave-way" in codes(result) and "pass (was fail)" in heard(stage)[-1]
+    assert "gave-way" in codes(result) and f"{verdict} (was fail)" in heard(stage)[2]
+    assert "create job --from=cronjob/fb-test-health" in result.nodes[3].action_command
+    log = sweep.log_of(second)
+    assert "Verdict: pass" in log and "warning: could not" not in log, log
 
 
 def test_ticks_leave_nothing_to_update_and_no_right_to_spare(stage):
     stage.succeeds("up", "--yes", "--refresh", "--skip-preview")
     stage.succeeds("preview", "--expect-no-changes")
-    assert Ticks(stage, "health").latest() and len(stage.objects("leases")) == len(labels(stage)) + 1
+    assert Ticks(stage, "health").latest() and not stage.kubectl("get", "leases", "--namespace=team", "-o=name")
     account = "--as=system:serviceaccount:team:fb-test-health-tick"
     for refused in ("get secrets", "create pods", "get configmap/runner", "delete job/theirs", "delete nodes"):
         assert stage.run("kubectl", "auth", "can-i", *refused.split(), "--namespace=team", account).returncode
 
 
+@pytest.mark.parametrize(
+    "schedule",
+    ["*/15 1-5,22 ? JAN-mar mon", "5/10 03 * * 0", "@weekly", "0 3 * * 7", "0 5-1 * * *", "*/0 * * * *", "0 0 L * *"],
+)
+def test_a_schedule_is_refused_exactly_where_the_api_server_refuses_it(stage, schedule):
+    create = ("kubectl", "create", "cronjob", "a", "--image=a", "--dry-run=server", f"--schedule={schedule}")
+    with pytest.raises(BadInputError) if stage.run(*create).returncode else contextlib.nullcontext():
+        settings_of(**mega(run={"schedule": schedule}))
+
+
 def test_a_tick_without_its_wheels_says_so_and_destroy_leaves_the_team_its_own(stage, config):
+    # The schedule comes back after an update without it has failed, and so has deleted nothing.
+    now, health, sweep = config["fabricbench:runs"]
+    stage.configure(config | {"fabricbench:runs": [now, health, sweep | {"schedule": None, "minBusbw": 1000}]})
+    assert stage.up("--skip-preview").returncode != 0
     stage.configure(config | {"fabricbench:collector": {"image": "python:3.12.11-slim-bookworm"}})
     assert stage.up("--skip-preview").returncode == 0
+    assert "configmap/sweep-tick" in stage.kubectl("get", "configmaps", "--namespace=team", "-o=name")
     health = Ticks(stage, "health")
     health.log_of(health.start())
     assert heard(stage)[-1].startswith("fabricbench test, health: could not run.\nIts wheels could not be installed")
@@ -134,7 +152,6 @@ def test_rehearse_ends_with_the_ticks_verdict():
     assert done.returncode == 1, done.stderr
     result = json.loads(done.stdout)
     assert [node["verdict"] for node in result["nodes"]] == ["pass", "pass", "fail", "pass"]
-    assert "create job --from=cronjob/gpus" in result["nodes"][2]["next_step"]
     assert {name: run["verdict"] for name, run in result["context"]["runs"].items()} == {
         "gpus": "fail",
         "health": "pass",

@@ -118,6 +118,23 @@ def test_without_idle_only_a_busy_node_keeps_the_run_from_passing(collected, kin
     assert collected(cluster).verdict == "inconclusive"
 
 
+@each_check
+def test_a_rejected_node_that_gets_a_tenant_keeps_the_run_from_passing(collected, kind):
+    cluster = cluster_of(kind)
+    cluster.occupy(2)
+    cluster.node("node-2")["metadata"]["labels"][f"{cluster.workload.check.key}-result"] = "fail"
+    result = collected(cluster)
+    assert result.verdict == "inconclusive" and "still-rejected" in codes(result)
+
+
+def test_a_cordoned_node_is_not_idle(collected):
+    cluster = cluster_of("gpu")
+    cluster.unschedule(2)
+    cluster.node("node-2")["spec"]["unschedulable"] = True
+    result = collected(cluster)
+    assert (result.verdict, untested(result)) == ("pass", {"node-2": "busy"})
+
+
 def test_errors_that_were_read_before_a_preemption_stand(collected):
     cluster = cluster_of("health")
     cluster.ecc_errors["node-0"] = 5

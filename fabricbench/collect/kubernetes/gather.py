@@ -181,6 +181,8 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
             continue
         if not pod and name in busy:
             hopeless[name] = ("busy", f"its GPUs are held by {busy[name]}")
+        elif not pod and job.workload.run.idle_only and node["spec"].get("unschedulable"):
+            hopeless[name] = ("busy", "it is cordoned")
         elif not pod and (why := _unschedulable(node)):
             hopeless[name] = ("never-started", why)
         elif not pod and settled and (taints := _lasting_taints(job, node, give_up)):
