@@ -20,7 +20,7 @@ def fleet_findings(doubts: Doubts, nodes: list[Node]) -> Iterator[Finding]:
             code="nothing-tested",
             severity="inconclusive",
             message="No pair was tested, so there is no new verdict.",
-            next_step="See the evidence. To test nodes that passed lately, set validityHours to 0 and remove retest.",
+            next_step="Wait for busy nodes. For any that passed lately, set validityHours to 0 and remove retest.",
         )
         return
     yield from _fabric_faults(doubts)

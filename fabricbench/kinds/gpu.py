@@ -196,7 +196,7 @@ class Gpu(NodeCheck):
                 code="nothing-tested",
                 severity="inconclusive",
                 message="No node was tested, so there is no new verdict.",
-                next_step="See the evidence. To test nodes that passed lately, set validityHours to 0 and remove retest.",
+                next_step="Wait for busy nodes. For any that passed lately, set validityHours to 0 and remove retest.",
             )
 
 

@@ -195,7 +195,7 @@ def test_a_team_s_real_queue_admits_a_check_and_an_idle_tick_stands_back_for_a_j
         {**check, "name": "idle", "idleOnly": True, "schedule": "0 0 29 2 *"},
     ]
     pools = {"g4": {"machineType": "g4-standard-96", "nodes": 2, "capacityWait": "20s"}}
-    config = rehearsed(config_of(existingCluster={"context": "rehearsal"}, pools=pools, runs=runs))
+    config = rehearsed(config_of(existingCluster={"context": "a", "namespace": NAMESPACE}, pools=pools, runs=runs))
     config["fabricbench:existingCluster"]["namespace"] = NAMESPACE
     for run in config["fabricbench:runs"][:2]:
         run["queue"] = "ours"
