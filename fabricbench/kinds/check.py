@@ -11,6 +11,7 @@ from fabricbench.hardware.pools import MAX_NODES
 from fabricbench.health.verdicts import untested_findings
 from fabricbench.kinds.backend import Backend, DirectedBackend, HaltError
 from fabricbench.kinds.fleet import ASK_FOR_THE_REST, shortfall, undelivered
+from fabricbench.kinds.guest import excusing_the_taken, learnt_of
 from fabricbench.kinds.run import BaseRun
 from fabricbench.kinds.workload import Workload
 from fabricbench.results.measurements import Measurements, Turnout
@@ -20,8 +21,6 @@ from fabricbench.units import HOUR, named
 
 # `retest` stays in the stack's file, and must not spare a node for ever.
 _RETEST_HOURS = 24
-# The states of a node that someone else had the use of.
-_TAKEN = ("busy", "gave-way")
 
 
 class CheckRun(BaseRun):
@@ -142,43 +141,14 @@ class NodeCheck(Workload):
                 next_step = "Test it once it can run a pod."
                 yield Node(name=name, verdict="inconclusive", state=state, evidence=[why], next_step=next_step)
 
-    def with_those_that_gave_way(self, nodes: list[Node], gave_way: Mapping[str, str]) -> list[Node]:
-        """What was proved against a node before then stands."""
-        failed = {node.name for node in nodes if node.verdict == "fail"}
-        next_step = "Test it when it is idle again."
-        untested = [
-            Node(name=name, verdict="inconclusive", state="gave-way", evidence=[why], next_step=next_step)
-            for name, why in gave_way.items()
-            if name not in failed
-        ]
-        return [*(node for node in nodes if node.name in failed or node.name not in gave_way), *untested]
-
     def untested_findings(self, nodes: list[Node], turnout: Turnout) -> Iterator[Finding]:
-        """`idleOnly` asks for the idle nodes alone, so the others do not keep it from passing."""
-        excuses = self.run.idle_only and any(node.state == "tested" for node in nodes)
-        for finding in untested_findings(nodes):
-            yield finding.model_copy(update={"severity": "warning"}) if excuses and finding.code in _TAKEN else finding
-        taken = (node.name for node in nodes if excuses and node.state in _TAKEN)
-        said = {name: turnout.health_labels.get(name, {}).get(f"{self.check.key}-result") for name in taken}
-        if rejected := [name for name, word in said.items() if word in ("fail", "crash")]:
-            yield Finding(
-                code="still-rejected",
-                severity="inconclusive",
-                message=f"Failed an earlier check, and in use now: {named(rejected)}.",
-                next_step="Drain those nodes and test them again. With dryRun: false, a taint keeps new pods off.",
-            )
+        if self.run.idle_only and any(node.state == "tested" for node in nodes):
+            return excusing_the_taken(nodes, turnout, self.check)
+        return untested_findings(nodes)
 
     def mark(self, backend: Backend, marks: Mapping[str, Mark], result: Result, halted: bool) -> None:
-        """A guest leaves a node as it found it, unless it has learnt something of that node."""
-        if self.is_a_guest:
-            tried = {*(test.node for test in result.gpu_tests), *(name for each in result.pairs for name in each.nodes)}
-            in_doubt = {n.name for n in result.nodes if n.state == "lost" or (n.state == "tested" and n.name in tried)}
-            known = {node.name for node in result.nodes if node.verdict != "inconclusive"}
-            # Doubts that are left when a check is cut short are not the node's doing.
-            if not (halted or any(node.state == "gave-way" for node in result.nodes)):
-                known |= in_doubt
-            marks = {name: mark for name, mark in marks.items() if name in known}
-        cast(DirectedBackend, backend).mark(marks)
+        names = learnt_of(result, halted) if self.is_a_guest else marks.keys()
+        cast(DirectedBackend, backend).mark({name: mark for name, mark in marks.items() if name in names})
 
     def nodes_out_of_reach(self, turnout: Turnout) -> Iterator[Node]:
         """Those that `turnout_findings` are about. The undelivered have no names, so they are numbered."""

@@ -10,6 +10,7 @@ from fabricbench.kinds.backend import PREEMPTED, Backend, DirectedBackend, Probi
 from fabricbench.kinds.check import NodeCheck
 from fabricbench.kinds.fleet import with_actions
 from fabricbench.kinds.gpu_settings import PULL_ALLOWANCE, GpuRun
+from fabricbench.kinds.guest import with_those_that_gave_way
 from fabricbench.kinds.unprobed import with_unprobed
 from fabricbench.kinds.workload import RunImages
 from fabricbench.results.measurements import Measurements, Probing, Turnout
@@ -155,7 +156,7 @@ class Gpu(NodeCheck):
         passes = [each for each in passes_in(measured.log) if each.node not in measured.gave_way]
         result = judge_passes(passes, self._expected(turnout), turnout.xids) if passes else Result()
         spared = [self.spared_node(turnout, name) for name in turnout.ready if name not in probing.nodes]
-        others = self.with_those_that_gave_way([*spared, *self.absent_nodes(turnout)], measured.gave_way)
+        others = with_those_that_gave_way([*spared, *self.absent_nodes(turnout)], measured.gave_way)
         probing = probing.model_copy(
             update={"nodes": [name for name in probing.nodes if name not in measured.gave_way]}
         )

@@ -17,6 +17,7 @@ from fabricbench.health.verdicts import conclude, pairs_of
 from fabricbench.kinds.backend import PREEMPTED, Backend, DirectedBackend, Group, HaltError, noting_halts
 from fabricbench.kinds.check import CheckRun, NodeCheck
 from fabricbench.kinds.fleet import read_sidecars, with_actions
+from fabricbench.kinds.guest import with_partners, with_those_that_gave_way
 from fabricbench.kinds.nccl_tests import NcclCollective, NcclTests, NcclTestsRun
 from fabricbench.results.gpus import inspect
 from fabricbench.results.judge import judge_log
@@ -144,7 +145,7 @@ class Health(NodeCheck, NcclTests):
         # The nodes' verdicts decide. What the logs named only explains them.
         findings += [cause.model_copy(update={"severity": "warning", "line": None}) for cause in pairs.causes]
         nodes = with_dead_nics([*tested, *self.absent_nodes(turnout)], measured.sidecars)
-        nodes = self.with_those_that_gave_way(nodes, measured.gave_way)
+        nodes = with_those_that_gave_way(nodes, measured.gave_way)
         findings = [*nic_findings(measured.sidecars), *findings, *self.untested_findings(nodes, turnout)]
         findings += self.turnout_findings(turnout)
         nodes += self.nodes_out_of_reach(turnout)
@@ -193,7 +194,7 @@ class Health(NodeCheck, NcclTests):
             [each for each in judge_log(log, self.machine) if each.severity in ("fail", "inconclusive")] for log in logs
         ]
         backend.clear([name for match, found in zip(matches, faults, strict=True) if found for name in match.nodes])
-        gave_way |= _giving_way(backend.preempted(), matches)
+        gave_way |= with_partners(backend.preempted(), matches)
         pairs.lost = sorted({*backend.lost, *gave_way})
         for match, log, found in zip(matches, logs, faults, strict=True):
             if not gave_way.keys().isdisjoint(match.nodes):
@@ -214,10 +215,3 @@ class Health(NodeCheck, NcclTests):
         # One GPU on each node, which leaves NCCL the one NIC next to it.
         env = {**launches[0]["env"], "NCCL_TESTS_DEVICE": str(match.rail)}
         return [{**launches[0], "ranks_per_node": 1, "env": env}]
-
-
-def _giving_way(preempted: set[str], matches: list[Match]) -> dict[str, str]:
-    """The partner stops too, and waits for the next check: a tenant that has come may well want more."""
-    sides = (side for match in matches for side in (match.nodes, match.nodes[::-1]))
-    partners = {node: f"its partner {other} was pre-empted" for node, other in sides if other in preempted}
-    return partners | dict.fromkeys(preempted, PREEMPTED)
