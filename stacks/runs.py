@@ -74,7 +74,8 @@ def _on_kubernetes(
     }
     if settings.given_namespace:
         args["prefix"] = settings.prefix
-    if cluster.deadline is not None:
+    # A ttl that was just removed holds for this update, and ticks come after it.
+    if cluster.deadline is not None and (settings.ttl or not workload.run.schedule):
         args["deadline"] = cluster.deadline
     needed = [resource for name in workload.run.pool for resource in cluster.needed_by[name]]
     return Run(workload.run.name, args, cluster.options.merge(opts).merge(pulumi.ResourceOptions(depends_on=needed)))

@@ -146,8 +146,8 @@ class NodeCheck(Workload):
             return excusing_the_taken(nodes, turnout, self.check)
         return untested_findings(nodes)
 
-    def mark(self, backend: Backend, marks: Mapping[str, Mark], result: Result, halted: bool) -> None:
-        names = learnt_of(result, halted) if self.is_a_guest else marks.keys()
+    def mark(self, backend: Backend, marks: Mapping[str, Mark], result: Result, measured: Measurements) -> None:
+        names = learnt_of(result, measured) if self.is_a_guest else marks.keys()
         cast(DirectedBackend, backend).mark({name: mark for name, mark in marks.items() if name in names})
 
     def nodes_out_of_reach(self, turnout: Turnout) -> Iterator[Node]:

@@ -146,7 +146,7 @@ class Gpu(NodeCheck):
         measured.gave_way = {name: PREEMPTED for name in preempted if name in probing.unanswered}
         # While the pods still hold the nodes, so that nobody else's can land on a bad one first.
         result = self.judge(measured)
-        self.mark(backend, self.marking.marks(result, turnout), result, bool(measured.halts))
+        self.mark(backend, self.marking.marks(result, turnout), result, measured)
 
     def judge(self, measured: Measurements) -> Result:
         turnout, probing = measured.turnout or Turnout(), measured.probing

@@ -6,7 +6,7 @@ from fabricbench.hardware.labels import Check
 from fabricbench.health.evidence import Match
 from fabricbench.health.verdicts import untested_findings
 from fabricbench.kinds.backend import PREEMPTED
-from fabricbench.results.measurements import Turnout
+from fabricbench.results.measurements import Measurements, Turnout
 from fabricbench.results.model import Finding, Node, Result
 from fabricbench.units import named
 
@@ -34,25 +34,28 @@ def with_those_that_gave_way(nodes: list[Node], gave_way: Mapping[str, str]) -> 
 
 
 def excusing_the_taken(nodes: list[Node], turnout: Turnout, check: Check) -> Iterator[Finding]:
-    """`idleOnly` asks for the idle nodes alone. The others keep it from passing only if they are known to be bad."""
+    """`idleOnly` asks for the idle nodes alone. The others keep it from passing only if they were not good before."""
     for finding in untested_findings(nodes):
         yield finding.model_copy(update={"severity": "warning"}) if finding.code in _TAKEN else finding
     taken = (node.name for node in nodes if node.state in _TAKEN)
     said = {name: turnout.health_labels.get(name, {}).get(f"{check.key}-result") for name in taken}
-    if rejected := [name for name, word in said.items() if word in ("fail", "crash")]:
+    if rejected := [name for name, word in said.items() if word not in ("pass", None) or name in turnout.tainted]:
         yield Finding(
             code="still-rejected",
             severity="inconclusive",
-            message=f"Failed an earlier check, and in use now: {named(rejected)}.",
-            next_step="Drain those nodes and test them again. With dryRun: false, a taint keeps new pods off.",
+            message=f"In use or cordoned, and did not pass their last check: {named(rejected)}.",
+            next_step="Drain and uncordon them, and test again. With dryRun: false, a taint keeps new pods off.",
         )
 
 
-def learnt_of(result: Result, halted: bool) -> set[str]:
+def learnt_of(result: Result, measured: Measurements) -> set[str]:
     """The nodes to mark. All others stay as the last check left them."""
     decided = {node.name for node in result.nodes if node.verdict != "inconclusive"}
     # Doubts that are left when a check is cut short are not the node's doing.
-    if halted or any(node.state == "gave-way" for node in result.nodes):
+    if measured.halts:
         return decided
-    tried = {*(test.node for test in result.gpu_tests), *(name for pair in result.pairs for name in pair.nodes)}
-    return decided | {node.name for node in result.nodes if node.state == "lost" or node.name in tried}
+    lost = {node.name for node in result.nodes if node.state == "lost"}
+    probed = set(measured.probing.nodes if measured.probing else ()) - measured.gave_way.keys()
+    # Nor are those that are left for want of partners.
+    paired = set() if measured.gave_way else {name for pair in result.pairs for name in pair.nodes}
+    return decided | lost | probed | paired

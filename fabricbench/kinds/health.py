@@ -131,7 +131,7 @@ class Health(NodeCheck, NcclTests):
         read_sidecars(self, backend, measured)
         # While the pods still hold the nodes, so that nobody else's can land on a bad one first.
         result = self.judge(measured)
-        self.mark(backend, self.marking.marks(result, turnout), result, bool(measured.halts))
+        self.mark(backend, self.marking.marks(result, turnout), result, measured)
 
     def judge(self, measured: Measurements) -> Result:
         turnout, pairs = measured.turnout or Turnout(), measured.pairs or PairTests()

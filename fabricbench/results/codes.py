@@ -59,7 +59,7 @@ CODES = {
         "too-many-to-taint": "More nodes failed than `maxTaintedShare` allows, so none was tainted.",
         "busy": "Someone else's pod holds a node's GPUs.",
         "gave-way": "A tenant pre-empted the run. Nothing is held against the node or its partner.",
-        "still-rejected": "With `idleOnly`, a node that failed an earlier check has a tenant, and so was not tested.",
+        "still-rejected": "With `idleOnly`, a node that did not pass its last check could not be tested again.",
         "lost": "A node's pod went away during a health check.",
         "missing": "A node was never delivered, or one that was named is not in the pool.",
         "missing-nodes": "The pool has fewer nodes than were ordered.",

@@ -30,12 +30,22 @@ def run_problems(settings: Settings, run: BaseRun) -> Iterator[Problem]:
         elif not run.schedule and {*run.pool} - {name for other in checks if not other.schedule for name in other.pool}:
             advice = "cannot wait for a check that has a schedule. Give this run one too, or add a check without."
             yield Problem("onlyHealthyNodes", True, advice)
+        elif run.schedule and _goes_by_two_labels(settings, run, checks):
+            advice = "cannot take one pool by a scheduled check and another by an update's. Schedule both checks."
+            yield Problem("onlyHealthyNodes", True, advice)
     yield from _sharing_problems(settings, run)
     if settings.retest and workload.checks_nodes and 0 < (run.nodes or 0) < sum(pool.nodes for pool in workload.pools):
         advice = "lets Kubernetes choose, so a retest could miss a rejected node. Use onlyNodes, or remove retest."
         yield Problem("nodes", run.nodes, advice)
     if workload.interactive and any(set(other.pool) & set(run.pool) for other in later):
         yield Problem("interactive", True, "keeps its nodes, so it must be the pool's last run.")
+
+
+def _goes_by_two_labels(settings: Settings, run: BaseRun, checks: list[BaseRun]) -> bool:
+    """A tick marks a pass with another label than an update does, and a node must have all that a run asks for."""
+    last = {(pool, settings.workload(each).check): each for each in checks for pool in each.pool if pool in run.pool}
+    labels = {(check, bool(each.schedule)) for (_, check), each in last.items()}
+    return len(labels) > len({check for check, _ in labels})
 
 
 def _sharing_problems(settings: Settings, run: BaseRun) -> Iterator[Problem]:

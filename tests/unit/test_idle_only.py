@@ -119,10 +119,11 @@ def test_without_idle_only_a_busy_node_keeps_the_run_from_passing(collected, kin
 
 
 @each_check
-def test_a_rejected_node_that_gets_a_tenant_keeps_the_run_from_passing(collected, kind):
+@pytest.mark.parametrize("word", ["fail", "inconclusive"])
+def test_a_rejected_node_that_gets_a_tenant_keeps_the_run_from_passing(collected, kind, word):
     cluster = cluster_of(kind)
     cluster.occupy(2)
-    cluster.node("node-2")["metadata"]["labels"][f"{cluster.workload.check.key}-result"] = "fail"
+    cluster.node("node-2")["metadata"]["labels"][f"{cluster.workload.check.key}-result"] = word
     result = collected(cluster)
     assert result.verdict == "inconclusive" and "still-rejected" in codes(result)
 
@@ -133,6 +134,26 @@ def test_a_cordoned_node_is_not_idle(collected):
     cluster.node("node-2")["spec"]["unschedulable"] = True
     result = collected(cluster)
     assert (result.verdict, untested(result)) == ("pass", {"node-2": "busy"})
+
+
+@pytest.mark.parametrize("is_cordoned", [True, False])
+def test_a_dead_node_is_not_excused_as_busy(collected, is_cordoned):
+    cluster = cluster_of("gpu")
+    cluster.occupy(2)
+    cluster.node("node-2")["spec"]["unschedulable"] = is_cordoned
+    cluster.node("node-2")["status"] = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+    result = collected(cluster)
+    assert (result.verdict, result.nodes[2].evidence) == ("inconclusive", ["its kubelet does not answer"])
+
+
+@each_check
+def test_a_node_that_breaks_loses_its_pass_whoever_else_is_preempted(collected, kind):
+    cluster = cluster_of(kind, nodes=12)
+    cluster.probes["node-5"] = [b""]
+    cluster.clock.at(30, partial(cluster.preempt, 2))
+    cluster.clock.at(30, lambda: kind == "health" and cluster._set_pod(5, "Failed", "node-5"))
+    assert untested(collected(cluster))["node-5"] in ("lost", "never-started")
+    assert cluster.workload.check.passed_label not in cluster.node("node-5")["metadata"]["labels"]
 
 
 def test_errors_that_were_read_before_a_preemption_stand(collected):

@@ -7,6 +7,7 @@ import random
 import re
 import zipfile
 
+import pulumi
 import pytest
 from conftest import ROOT, mega, of_kind, plan_of, settings_of
 from packaging.utils import canonicalize_name
@@ -22,6 +23,8 @@ from fabricbench.tick import layout
 from fabricbench.tick.events import events_of
 from fabricbench.tick.latest import MOST_BYTES, packed
 from fabricbench.tick.package import zipped
+from stacks.kubernetes import Cluster
+from stacks.runs import start_runs
 
 NIGHTLY = {"kind": "health", "schedule": "0 3 * * *"}
 THEIRS = {"existingCluster": {"context": "a", "namespace": "team"}}
@@ -85,6 +88,22 @@ def test_a_nightly_check_repeats_no_run_of_the_update_and_feeds_scheduled_ones()
     assert passed_all(sweep.checks) == [label_in("fabricbench/passed-tick", "true")]
     with pytest.raises(BadInputError, match="cannot wait for a check that has a schedule"):
         jobs(NIGHTLY, {"onlyHealthyNodes": True})
+
+
+def test_a_run_that_no_node_could_have_the_labels_for_is_refused():
+    runs = [{"name": "one", "kind": "health", "pool": "a"}, {"name": "two", "pool": "b", **NIGHTLY}]
+    runs.append({"name": "both", "pool": "a,b", "onlyHealthyNodes": True, "schedule": "@daily"})
+    with pytest.raises(BadInputError, match="Schedule both checks"):
+        settings_of(pools={name: {"machineType": "a3-megagpu-8g"} for name in "ab"}, runs=runs)
+
+
+@pytest.mark.parametrize(("keys", "is_told"), [({"ttl": "4h"}, True), ({}, False)])
+def test_a_tick_knows_the_deadline_unless_the_ttl_was_just_removed(monkeypatch, keys, is_told):
+    given = []
+    monkeypatch.setattr("stacks.runs.Run", lambda name, args, opts: given.append(args))
+    cluster = Cluster(pulumi.ResourceOptions(), "", {"mega": []}, deadline="2030-01-01T00:00:00Z")
+    start_runs(settings_of(**mega(run=NIGHTLY, **keys)), cluster, {}, "")
+    assert ("deadline" in given[0]) == is_told
 
 
 def test_it_is_a_cron_job_and_the_update_collects_nothing():

@@ -7,7 +7,7 @@ from fabricbench.collect.kubernetes import causes
 from fabricbench.collect.kubernetes.connection import RefusedError
 from fabricbench.collect.kubernetes.job import Job
 from fabricbench.collect.kubernetes.marks import is_tainted, passed_at
-from fabricbench.collect.kubernetes.pods import Object, Pod, condition
+from fabricbench.collect.kubernetes.pods import Object, Pod, condition, is_well
 from fabricbench.hardware.labels import CHECKS, GPU, Requirement, in_pools, satisfies
 from fabricbench.kinds.backend import PREEMPTED
 from fabricbench.units import MINUTE, format_duration
@@ -83,6 +83,8 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
     run, wanted = job.workload.run, job.workload.nodes
     straggler_wait = max(pool.straggler_wait for pool in job.workload.pools)
     began, capacity_at = job.clock.now(), None
+    if not job.workload.queued:
+        _wait_for_admission(job, began)
     arrived: dict[str, float] = {}
     took: dict[str, float] = {}
     while True:
@@ -90,8 +92,7 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
             raise causes.queue_gave_up(job)
         present = _attendance(job, required)
         now = job.clock.now()
-        if job.workload.queued or not job.is_held:
-            arrived = dict.fromkeys(present.eligible, now) | arrived
+        arrived = dict.fromkeys(present.eligible, now) | arrived
         took = {name: now - arrived.get(name, now) for name in present.ready} | took
         if capacity_at is None and not _more_nodes_may_come(job, present, wanted, now - began, straggler_wait):
             capacity_at = now
@@ -113,6 +114,15 @@ def gather_available(job: Job, required: list[Requirement]) -> Attendance:
                 present.seconds_for_capacity = capacity_at - began
                 return present
             job.progress.say("starting pods", f", {len(present.ready)} of {len(present.eligible)}")
+        job.wait()
+
+
+def _wait_for_admission(job: Job, began: float) -> None:
+    """To a queue whose nodes are already there."""
+    while job.is_held:
+        if (waited := job.clock.now() - began) > job.workload.capacity_wait:
+            raise causes.no_capacity(job, 0, job.workload.nodes, waited)
+        job.progress.say("waiting for the queue", f" after {format_duration(waited)}")
         job.wait()
 
 
@@ -150,10 +160,6 @@ def _created_at(node: Object) -> float:
 
 def _more_nodes_may_come(job: Job, present: Attendance, wanted: int, waited: float, straggler_wait: int) -> bool:
     workload, pools = job.workload, job.workload.pools
-    if not workload.queued and job.is_held:
-        if waited > workload.capacity_wait:
-            raise causes.no_capacity(job, 0, wanted, waited)
-        return True
     if workload.run.only_healthy_nodes or waited > workload.capacity_wait:
         return False
     if workload.queued:
@@ -179,9 +185,11 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
             continue
         if name in job.sidecars.dead_nics:
             continue
-        if not pod and name in busy:
+        # The pods on a dead node stay, and do not make it a busy one.
+        may_be_busy = not pod and is_well(node)
+        if may_be_busy and name in busy:
             hopeless[name] = ("busy", f"its GPUs are held by {busy[name]}")
-        elif not pod and job.workload.run.idle_only and node["spec"].get("unschedulable"):
+        elif may_be_busy and job.workload.run.idle_only and node["spec"].get("unschedulable"):
             hopeless[name] = ("busy", "it is cordoned")
         elif not pod and (why := _unschedulable(node)):
             hopeless[name] = ("never-started", why)
@@ -204,11 +212,9 @@ def _account_for_the_rest(job: Job, present: Attendance, give_up: bool, waited: 
 
 
 def _unschedulable(node: Object) -> str | None:
-    if node["spec"].get("unschedulable"):
-        return "it is cordoned"
     if condition(node, "Ready").get("status") == "Unknown":
         return "its kubelet does not answer"
-    return None
+    return "it is cordoned" if node["spec"].get("unschedulable") else None
 
 
 def _lasting_taints(job: Job, node: Object, give_up: bool) -> list[str]:
