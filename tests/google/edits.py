@@ -73,6 +73,8 @@ EDITS = {
 }
 # These change no Google resource.
 ELSEWHERE = {
+    "notify": {"webhook": "https://example.com/hook"},
+    "collector": {"indexUrl": "https://example.com/simple"},
     "rerun": "monday",
     "retest": True,
     "failOnVerdict": False,

@@ -44,6 +44,7 @@ def every_graph():
     rest = {name: pool for name, pool in POOLS.items() if name not in g4}
     own_company = {**COMPANY, "grantRoles": True, "network": {}, "cluster": {}, "bucket": {"create": True}}
     own_company |= {"pools": g4, "runs": [{"name": "traced", "pool": "g4-standard-96-spot", "telemetry": True}]}
+    own_company["runs"].append({"name": "nightly", "kind": "gpu", "pool": "g4-standard-96-spot", "schedule": "@daily"})
     stacks = {"company": COMPANY, "g4": own_company, "machines": {"pools": rest}}
     return graphs | {name: graph_of_keys(name, keys) for name, keys in stacks.items()}
 
@@ -77,7 +78,7 @@ def test_the_provider_has_no_network_but_loopback(life):
 
 def test_every_stack_is_made_and_no_request_is_refused(life):
     assert life.refused == []
-    assert [name for name, graph in life.graphs.items() if not graph] == ["slurm-ucc"]
+    assert [name for name, graph in life.graphs.items() if not graph] == ["fleet-watch", "slurm-ucc"]
     clusters = [at for graph in life.graphs.values() for at in graph if at.startswith("google_container_cluster.")]
     assert len([path for path in life.made if path.split("/")[-2] == "clusters"]) == len(clusters)
 
