@@ -112,7 +112,7 @@ def test_a_tenant_preempts_a_tick_while_another_waits_its_turn(stage):
 
 
 def test_ticks_leave_nothing_to_update_and_no_right_to_spare(stage):
-    stage.succeeds("up", "--yes", "--refresh", "--skip-preview")
+    stage.succeeds("up", "--yes", "--refresh")
     stage.succeeds("preview", "--expect-no-changes")
     assert Ticks(stage, "health").latest() and not stage.kubectl("get", "leases", "--namespace=team", "-o=name")
     account = "--as=system:serviceaccount:team:fb-test-health-tick"
@@ -134,9 +134,9 @@ def test_a_tick_without_its_wheels_says_so_and_destroy_leaves_the_team_its_own(s
     # The schedule comes back after an update without it has failed, and so has deleted nothing.
     now, health, sweep = config["fabricbench:runs"]
     stage.configure(config | {"fabricbench:runs": [now, health, sweep | {"schedule": None, "minBusbw": 1000}]})
-    assert stage.up("--skip-preview").returncode != 0
+    assert stage.up().returncode != 0
     stage.configure(config | {"fabricbench:collector": {"image": "python:3.12.11-slim-bookworm"}})
-    assert stage.up("--skip-preview").returncode == 0
+    assert stage.up().returncode == 0
     assert "configmap/sweep-tick" in stage.kubectl("get", "configmaps", "--namespace=team", "-o=name")
     health = Ticks(stage, "health")
     health.log_of(health.start())
