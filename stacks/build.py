@@ -42,8 +42,7 @@ def build(settings: Settings, found: Found | None = None) -> dict[str, Any]:
         )
         _explain_stockouts(settings, last)
 
-    last_attempts = {name: int(run["attempt"]) for name, run in last.get("runs", {}).items()}
-    runs = start_runs(settings, cluster, attempts, bucket_name, last_attempts, last.get("runs", {}))
+    runs = start_runs(settings, cluster, attempts, bucket_name, last.get("runs", {}))
     for name in (workload.run.name for workload in settings.workloads if workload.interactive):
         outputs.setdefault("attach", {})[name] = runs.pop(name).attach.apply(partial(concealed, settings.mask))
     for run in (run for run in settings.runs if run.schedule):

@@ -6,10 +6,9 @@ from components.kubernetes.flux_operator import FLUX_RELEASE
 from components.kubernetes.helm import namespace_of
 from components.kubernetes.queue import KUEUE_API, KUEUE_RELEASE
 from fabricbench.settings import Settings
+from stacks.existing import connection_to
 from stacks.found import Found
 from stacks.state import last_resources
-
-_PATIENCE = 5
 
 
 def look_at_operators(settings: Settings) -> Found:
@@ -66,12 +65,7 @@ def _is_in_the_state(namespace: str) -> bool:
 
 class _Cluster:
     def __init__(self, settings: Settings) -> None:
-        # Late, since the client is slow to load and most stacks never need it here.
-        from fabricbench.collect.kubernetes.connection import Connection
-
-        existing = settings.existing_cluster
-        assert existing
-        self._connection = Connection(existing.kubeconfig or "", existing.context, _PATIENCE)
+        self._connection = connection_to(settings)
 
     def versions_of(self, group: str) -> list[str]:
         groups = self._connection.get("/apis/")["groups"]

@@ -19,11 +19,11 @@ def start_runs(
     cluster: Cluster | None,
     attempts: Mapping[str, int],
     bucket: pulumi.Input[str],
-    last_attempts: Mapping[str, int] = {},
     last_runs: Mapping[str, Any] = {},
 ) -> dict[str, Run]:
     """`cluster` is None on Slurm. `last_runs` is the last update's output `runs`."""
     runs: dict[str, Run] = {}
+    last_attempts = {name: int(run["attempt"]) for name, run in last_runs.items()}
     jobs, last_jobs = jobs_of(settings, attempts), jobs_of(settings, last_attempts)
     further_pools = settings.first_pools[COLLECTORS_IN_THE_DEFAULT_PROCESS:]
     processes = {pool: collector_process(f"collectors-{pool}") for pool in further_pools}

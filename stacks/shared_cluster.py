@@ -2,20 +2,17 @@
 
 from typing import Any
 
-from components.kubernetes.queue import KUEUE_API
+from fabricbench.hardware.labels import KUEUE_APIS
 from fabricbench.settings import Settings
+from stacks.existing import connection_to
 from stacks.found import Found
-
-_PATIENCE = 5
-# A Kueue of someone else's may be older than the one that we install.
-_KUEUE_APIS = (KUEUE_API, "kueue.x-k8s.io/v1beta1")
 
 
 def look_for_what_is_named(settings: Settings, found: Found) -> None:
     namespace = settings.given_namespace
     if namespace:
         with found.trying(f"namespace {namespace}"):
-            if not _find(settings, f"/api/v1/namespaces/{namespace}"):
+            if not connection_to(settings).find(f"/api/v1/namespaces/{namespace}"):
                 advice = "Create it, or remove this to have one made."
                 found.problems.append(f"fabricbench:existingCluster.namespace: there is no {namespace}. {advice}")
                 return
@@ -26,7 +23,9 @@ def look_for_what_is_named(settings: Settings, found: Found) -> None:
         key = f"fabricbench:runs[{index}]"
         if run.priority_class:
             with found.trying(f"PriorityClass {run.priority_class}"):
-                priority = _find(settings, f"/apis/scheduling.k8s.io/v1/priorityclasses/{run.priority_class}")
+                priority = connection_to(settings).find(
+                    f"/apis/scheduling.k8s.io/v1/priorityclasses/{run.priority_class}"
+                )
                 if advice := _advice_on(priority, run.idle_only):
                     found.problems.append(f"{key}.priorityClass: {run.priority_class} {advice}")
         if run.queue:
@@ -49,8 +48,8 @@ def _beside_a_default_queue(settings: Settings, found: Found) -> None:
 
 
 def _has_queue(settings: Settings, name: str) -> bool:
-    paths = (f"/apis/{api}/namespaces/{settings.given_namespace}/localqueues/{name}" for api in _KUEUE_APIS)
-    return any(_find(settings, path) for path in paths)
+    paths = (f"/apis/{api}/namespaces/{settings.given_namespace}/localqueues/{name}" for api in KUEUE_APIS)
+    return any(connection_to(settings).find(path) for path in paths)
 
 
 def _advice_on(priority: dict[str, Any], idle_only: bool) -> str:
@@ -59,13 +58,3 @@ def _advice_on(priority: dict[str, Any], idle_only: bool) -> str:
     if idle_only and (priority["value"] >= 0 or priority.get("preemptionPolicy") != "Never"):
         return "would not give way, as idleOnly must. Name one under 0 with preemptionPolicy Never, or remove this."
     return ""
-
-
-def _find(settings: Settings, path: str) -> dict[str, Any]:
-    """Empty if there is none."""
-    # Late, since the client is slow to load and most stacks never need it here.
-    from fabricbench.collect.kubernetes.connection import Connection
-
-    existing = settings.existing_cluster
-    assert existing
-    return Connection(existing.kubeconfig or "", existing.context, _PATIENCE).find(path)

@@ -7,7 +7,8 @@ import pulumi
 from pulumi_kubernetes.apiextensions import CustomResource
 
 from fabricbench.hardware import images
-from fabricbench.hardware.labels import GPU
+from fabricbench.hardware.labels import GPU, KUEUE
+from fabricbench.hardware.labels import KUEUE_API as KUEUE_API
 
 from ..checker import Checker
 from ..component import Component, default_prefix
@@ -16,8 +17,6 @@ from .objects import metadata, pull_secret_names
 
 LOCAL_QUEUE = "dws-local-queue"
 KUEUE_RELEASE = "kueue"
-_KUEUE = "kueue.x-k8s.io"
-KUEUE_API = f"{_KUEUE}/v1beta2"
 # Kueue wants a quota for every resource that a pod asks for. The pool's size is the real limit.
 # It counts thousandths of a CPU in 64 bits, so 1E would overflow.
 _UNLIMITED = "1P"
@@ -95,8 +94,8 @@ def _cluster_wide_specs(own: str, namespace: pulumi.Input[str], resources: Seque
             "retryStrategy": _RETRIES,
         },
         "AdmissionCheck": {
-            "controllerName": f"{_KUEUE}/provisioning-request",
-            "parameters": {"apiGroup": _KUEUE, "kind": "ProvisioningRequestConfig", "name": own},
+            "controllerName": f"{KUEUE}/provisioning-request",
+            "parameters": {"apiGroup": KUEUE, "kind": "ProvisioningRequestConfig", "name": own},
         },
         "ClusterQueue": {
             "namespaceSelector": _only(namespace),

@@ -6,13 +6,13 @@ import pulumi
 import pulumi_kubernetes as k8s
 from pulumi_kubernetes.rbac.v1 import PolicyRuleArgsDict, RoleRefArgsDict, SubjectArgsDict
 
+from fabricbench.hardware.labels import KUEUE
 from fabricbench.kinds.workload import Workload
 from fabricbench.tick.layout import EVENTS_NAMESPACE, latest_of, lease_of
 
 from ..kubernetes.objects import metadata, prefixed
 from .pod import Surroundings
 
-_KUEUE = "kueue.x-k8s.io"
 _Rules = list[PolicyRuleArgsDict]
 
 
@@ -63,7 +63,7 @@ def _in_its_namespace(workload: Workload, job: pulumi.Input[str], cron_job: str)
         # A websocket opens with a GET, and newer servers ask for both.
         rules.append(_may("get create", "pods/exec"))
     if workload.awaits_admission:
-        rules.append(_may("list", "workloads", _KUEUE))
+        rules.append(_may("list", "workloads", KUEUE))
     return rules
 
 
@@ -73,7 +73,7 @@ def _in_the_cluster(workload: Workload) -> _Rules:
         # To tell a node that is busy from one that is broken.
         rules.append(_may("list", "pods"))
     if workload.run.idle_only:
-        rules.append(_may("list", "workloads", _KUEUE))
+        rules.append(_may("list", "workloads", KUEUE))
     return rules
 
 

@@ -18,6 +18,10 @@ GPU_JOB_SUFFIX = "-gpu"
 _TICK = "tick"
 QUEUED_LABEL = "cloud.google.com/gke-queued"
 GPU = "nvidia.com/gpu"
+KUEUE = "kueue.x-k8s.io"
+KUEUE_API = f"{KUEUE}/v1beta2"
+# A Kueue of someone else's may be older than the one that we install.
+KUEUE_APIS = (KUEUE_API, f"{KUEUE}/v1beta1")
 
 
 class Requirement(TypedDict):

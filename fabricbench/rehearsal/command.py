@@ -90,16 +90,14 @@ def _results(sandbox: Sandbox, settings: Settings, notes: list[str]) -> Result |
     outputs, kept = sandbox.outputs(), tools.cache() / "rehearsals"
     if not outputs.get("ticks" if settings.only_ticks else "results"):
         return None
-    results = []
-    if folder := outputs.get("results"):
+    if outputs.get("results"):
         saved = sandbox.path(layout.PROJECT / "results")
         shutil.copytree(saved, kept, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        results.append(sandbox.result(folder))
     if ticks := [tick_once(sandbox, run.name, _say) for run in settings.runs if run.schedule]:
-        results = [sandbox.result(run["folder"]) for run in outputs.get("runs", {}).values()] + ticks
-    result = merge(results)
-    if ticks:
+        result = merge([sandbox.result(run["folder"]) for run in outputs.get("runs", {}).values()] + ticks)
         Store(Destination.at(settings.stack, str(kept), None, ()), result.run_id, "").save(result, with_page=True)
+    else:
+        result = sandbox.result(outputs["results"])
     for old in sorted(kept.iterdir())[:-_KEPT_REHEARSALS]:
         shutil.rmtree(old, ignore_errors=True)
     result.cpu_figures = True

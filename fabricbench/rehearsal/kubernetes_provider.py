@@ -70,13 +70,8 @@ class Kubernetes(Plugin):
     def _is_taken(self, inputs: Props) -> bool:
         return self.config.get("upsertExistingObjects") not in (True, "true") and bool(self._live(inputs))
 
-    def _live(self, thing: Props) -> Props | None:
-        try:
-            return self._kube.get(_path(thing))
-        except connection.RefusedError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return None
+    def _live(self, thing: Props) -> Props:
+        return self._kube.find(_path(thing))
 
 
 def _annotation(thing: Props, name: str) -> str:

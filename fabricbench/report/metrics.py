@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, get_args
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
 from fabricbench.report.grids import printable
-from fabricbench.results.model import Host, Node, Result, Verdict
+from fabricbench.report.nodes import hosts_of
+from fabricbench.results.model import Node, Result, Verdict
 from fabricbench.results.saved import runs_of
 from fabricbench.results.series import largest_row, series_of
 from fabricbench.results.times import time_of
@@ -118,8 +119,7 @@ def _of_tables(result: Result) -> Iterator[_Sample]:
 
 
 def _of_nodes(result: Result) -> Iterator[_Sample]:
-    hosts = {node.name: Host(name=node.name) for node in result.nodes} | {host.name: host for host in result.hosts}
-    for name, host in hosts.items():
+    for name, host in hosts_of(result).items():
         yield _Sample("node_info", 1, {"node": name, **host.model_dump(include={"pool", "rack", "physical_host"})})
     times = _node_times(result)
     for node in result.nodes:

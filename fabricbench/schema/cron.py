@@ -3,6 +3,7 @@
 import calendar
 import re
 import zoneinfo
+from functools import cache
 from typing import Annotated, NamedTuple
 
 from pydantic import AfterValidator
@@ -62,9 +63,14 @@ def _values(word: str, part: _Part) -> set[int]:
     return values
 
 
+@cache
+def _time_zones() -> dict[str, str]:
+    """Listing them opens hundreds of files."""
+    return {zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime"}}
+
+
 def _time_zone(name: str) -> str:
-    known = {zone.lower(): zone for zone in zoneinfo.available_timezones() - {"localtime"}}
-    if found := known.get(name.strip().lower()):
+    if found := _time_zones().get(name.strip().lower()):
         return found
     raise ValueError("is not a time zone. Name one such as Europe/Paris or America/Los_Angeles.")
 

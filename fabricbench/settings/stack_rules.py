@@ -62,10 +62,8 @@ def warnings(settings: Settings) -> Iterator[str]:
     for workload in settings.workloads:
         yield from workload.warnings()
     yield from ttl_warnings(settings)
-    scheduled, is_granted = (
-        [run.name for run in settings.runs if run.schedule],
-        settings.new_cluster and settings.grant_roles,
-    )
+    scheduled = [run.name for run in settings.runs if run.schedule]
+    is_granted = settings.new_cluster and settings.grant_roles
     if settings.bucket and scheduled and not is_granted:
         yield (
             f"The ticks of {', '.join(scheduled)} need roles/storage.objectCreator on the bucket, which this stack "

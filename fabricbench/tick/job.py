@@ -4,11 +4,9 @@ import contextlib
 from collections.abc import Iterator
 
 from fabricbench.collect.kubernetes.pods import Object, condition
-from fabricbench.hardware.labels import GPU
+from fabricbench.hardware.labels import GPU, KUEUE_APIS
 from fabricbench.kinds.backend import HaltError
 from fabricbench.tick.cluster import Cluster
-
-_KUEUE_VERSIONS = ("v1beta2", "v1beta1")
 
 
 @contextlib.contextmanager
@@ -29,7 +27,7 @@ def started(cluster: Cluster, described: Object) -> Iterator[None]:
 
 def stand_back_for_the_queue(cluster: Cluster) -> None:
     """Kueue can count our pods' nodes as full, and then never admits the job that would pre-empt them."""
-    lists = (cluster.connection.find(f"/apis/kueue.x-k8s.io/{version}/workloads") for version in _KUEUE_VERSIONS)
+    lists = (cluster.connection.find(f"/apis/{api}/workloads") for api in KUEUE_APIS)
     for workload in next(filter(None, lists), {}).get("items", ()):
         if _waits_for_gpus(workload):
             message = "It stood back for {namespace}/{name}, which waits for GPUs.".format(**workload["metadata"])

@@ -79,7 +79,7 @@ def test_a_run_is_limited_by_every_check_before_it():
 def test_a_check_that_passed_is_no_retest_of_itself_when_its_job_is_replaced(monkeypatch, attempt, is_retest):
     monkeypatch.setattr(wiring, "_on_kubernetes", lambda settings, cluster, workload, args, opts: args)
     settings = settings_of(**gpu(name="gpus"), retest=True)
-    started = wiring.start_runs(settings, SimpleNamespace(pools={}), {"gpus": attempt}, "", {"gpus": 1})
+    started = wiring.start_runs(settings, SimpleNamespace(pools={}), {"gpus": attempt}, "", {"gpus": {"attempt": 1}})
     assert ("retest_of" in started["gpus"]) == is_retest
 
 

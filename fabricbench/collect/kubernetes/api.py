@@ -15,11 +15,11 @@ from pydantic.alias_generators import to_camel
 from fabricbench.collect.kubernetes.connection import CONNECTION_ERRORS, RETRY_SECONDS, Connection, RefusedError
 from fabricbench.collect.kubernetes.pods import Object, Pod
 from fabricbench.collect.kubernetes.stream import ExecLostError, ExecRefusedError
+from fabricbench.hardware.labels import KUEUE, KUEUE_API
 from fabricbench.hardware.pools import MAX_NODES
 from fabricbench.kinds.backend import HaltError
 from fabricbench.runner.plan import RUNNER, Order
 
-_KUEUE = "kueue.x-k8s.io"
 _SAFE_TO_REPEAT = ("clear", "gpus")
 _REPEAT_SECONDS = 20
 # Short, since the log of a dead node never comes.
@@ -66,8 +66,8 @@ class Api:
 
     def workloads(self, job_uid: str) -> list[Object]:
         """Kueue's record of a Job."""
-        path = f"/apis/{_KUEUE}/v1beta2/namespaces/{self._namespace}/workloads"
-        return self._connection.items(path, labelSelector=f"{_KUEUE}/job-uid={job_uid}")
+        path = f"/apis/{KUEUE_API}/namespaces/{self._namespace}/workloads"
+        return self._connection.items(path, labelSelector=f"{KUEUE}/job-uid={job_uid}")
 
     def log(self, pod: str, container: str, **options: Any) -> Iterator[bytes]:
         """Its whole lines, for as long as the connection lasts. None of a container that has no log, or no node."""

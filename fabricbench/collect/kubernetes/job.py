@@ -7,7 +7,7 @@ from http import HTTPStatus
 
 from fabricbench.collect.clock import Clock, Progress
 from fabricbench.collect.kubernetes.api import Api
-from fabricbench.collect.kubernetes.connection import RefusedError
+from fabricbench.collect.kubernetes.connection import RefusedError, ignoring
 from fabricbench.collect.kubernetes.deadline import JobDeadline
 from fabricbench.collect.kubernetes.pods import Object, Pod, condition, is_well
 from fabricbench.collect.kubernetes.sidecars import Sidecars
@@ -94,12 +94,9 @@ class Job:
 
     def read(self) -> Object:
         """Empty if there is no such Job."""
-        try:
+        with ignoring(HTTPStatus.NOT_FOUND):
             return self.api.job(self.name)
-        except RefusedError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                raise
-            return {}
+        return {}
 
     @property
     def quiet_for(self) -> float:
